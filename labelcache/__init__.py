@@ -1,0 +1,40 @@
+"""A label-indexed Kubernetes informer."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from labelcache.errors import LabelCacheError, ObjectError, ScopeError, SelectorError, StaleError, SyncError
+from labelcache.objects.resource import Resource
+from labelcache.selectors.selector import Selector
+from labelcache.store.planner import Plan, Step
+from labelcache.store.store import Store
+
+# These load on first use, so that Store and Selector do without importing kubernetes_asyncio.
+_LAZY = {"Cache": "runtime.cache", "Informer": "runtime.informer"}
+
+if TYPE_CHECKING:
+    from labelcache.runtime.cache import Cache
+    from labelcache.runtime.informer import Informer
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'labelcache' has no attribute {name!r}")
+        return getattr(import_module(f"labelcache.{_LAZY[name]}"), name)
+
+
+__all__ = [
+    "Cache",
+    "Informer",
+    "LabelCacheError",
+    "ObjectError",
+    "Plan",
+    "Resource",
+    "ScopeError",
+    "Selector",
+    "SelectorError",
+    "StaleError",
+    "Step",
+    "Store",
+    "SyncError",
+]

@@ -1,0 +1,5 @@
+import sys
+
+from labelcache.cli import main
+
+sys.exit(main())

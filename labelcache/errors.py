@@ -1,0 +1,36 @@
+"""The errors that labelcache raises."""
+
+
+class LabelCacheError(Exception):
+    """The base of every labelcache error."""
+
+
+class SelectorError(LabelCacheError, ValueError):
+    """A selector, field or path is not valid. `position` is the offending offset, where it was text."""
+
+    def __init__(self, message: str, position: int | None = None) -> None:
+        super().__init__(message)
+        self.position = position
+
+
+class ObjectError(LabelCacheError, ValueError):
+    """An object is malformed, or an index or sum could not be computed for it."""
+
+
+class SyncError(LabelCacheError):
+    """An informer could not be started."""
+
+
+class StaleError(LabelCacheError):
+    """The cache cannot vouch for an answer: it is out of contact, or closed."""
+
+
+class ScopeError(LabelCacheError):
+    """The question is about something that the informer does not watch."""
+
+
+def quoted(value: object, limit: int = 80) -> str:
+    """Outside text, made safe for a message: bounded, with control characters escaped."""
+    if not isinstance(value, str):
+        return repr(value) if isinstance(value, bool | int | float | None) else f"a {type(value).__name__}"
+    return repr(value) if len(value) <= limit else f"{value[:limit]!r}..."

@@ -1,0 +1,230 @@
+"""Keeps a sink equal to a collection, whatever the server or the network does.
+
+    list ──► watch, with a probe beside it ──► watch again from the last applied version ──► ...
+     ▲                    │
+     └────────────────────┘  410, a line that does not parse, a rollback, silence, or the relist timer
+
+Contact is evidence that the sink is current:
+  - a finished list;
+  - an event, or a bookmark that moves the version forward;
+  - a watch that ran for its whole time and ended cleanly, followed by a probe that succeeded.
+An open watch alone is not: it looks the same when etcd is dead or the connection leads nowhere.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import math
+import random
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import aclosing
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Protocol
+
+from labelcache.kube.backoff import Backoff
+from labelcache.kube.collection import GRACE, Collection, precedes
+from labelcache.kube.discovery import Discovery, ResourceType, UnknownResource
+from labelcache.kube.faults import Fault
+from labelcache.metrics import Metrics
+from labelcache.objects.resource import Resource, Update
+
+PAGE_SIZE = 500
+
+log = logging.getLogger("labelcache")
+
+_NEEDS_A_LIST = {"expired", "malformed", "rollback", "internal"}
+
+
+class Staging(Protocol):
+    def add(self, resources: Iterable[Resource]) -> None: ...
+
+    def commit(self) -> None: ...
+
+
+class Sink(Protocol):
+    metrics: Metrics
+
+    def submit(self, updates: list[Update]) -> None: ...
+
+    def stage(self, collection: Collection) -> Staging: ...
+
+    async def settle(self) -> None:
+        """Finish applying what was submitted or committed."""
+
+    def retype(self, resource: ResourceType) -> None: ...
+
+    def progressed(self) -> None:
+        """Something about a reflector changed: its version, contact or fault."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    watch_seconds: int
+    relist_interval: float | None
+
+
+class Reflector:
+    def __init__(self, collection: Collection, sink: Sink, discovery: Discovery, timing: Timing) -> None:
+        self.collection = collection
+        self.version = ""  # everything up to here has been given to the sink
+        self.contact = -math.inf
+        self.fault: Fault | None = None  # the latest since the last contact
+        self.watched = False  # a watch has been accepted, so the permissions are known to be enough
+        self.lists_begun = self.lists_done = 0
+        self._sink = sink
+        self._discovery = discovery
+        self._timing = timing
+        self._backoff = Backoff(ceiling=min(30, timing.watch_seconds))
+        self._list_because: str | None = "initial"
+        self._relist_at = math.inf
+        self._watch_ended: float | None = None  # when the last watch ended, if it ran its whole time
+        self._silent_watches = 0
+        self._troubled = False
+        self._reported = False
+
+    def __str__(self) -> str:
+        namespace = self.collection.namespace
+        return f"{self.collection.resource} in {namespace}" if namespace else str(self.collection.resource)
+
+    async def run(self) -> None:
+        while True:
+            contact = self.contact
+            try:
+                if self._list_because == "not_found":
+                    await self._find_again()
+                if self._list_because:
+                    await self._list(self._list_because)
+                await self._watch()
+                continue
+            except Fault as fault:
+                failure = fault
+            except Exception as error:  # a bug here must not leave the cache looking alive
+                failure = Fault("internal", f"unexpected {type(error).__name__} in labelcache")
+            self._failed(failure, had_contact=self.contact > contact)
+            if failure.reason == "client_closed":
+                return
+            await asyncio.sleep(self._backoff.delay(failure.retry_after))
+
+    async def _list(self, reason: str) -> None:
+        self._sink.metrics.count("relists", reason)
+        self.lists_begun += 1
+        try:
+            await self._list_in_pages(PAGE_SIZE)
+        except Fault as fault:
+            if fault.reason != "expired":
+                raise
+            # The continue token expired. Going on would mix two states; one request cannot be overtaken.
+            self._sink.metrics.count("errors", "continue_expired")
+            await self._list_in_pages(None)
+        self.lists_done = self.lists_begun
+        self._list_because = None
+        self._silent_watches = 0
+        self._watch_ended = None
+        self._relist_at = perf_counter() + (self._timing.relist_interval or math.inf) * random.uniform(0.75, 1.25)
+        self._made_contact(perf_counter())
+
+    async def _list_in_pages(self, page_size: int | None) -> None:
+        staging = self._sink.stage(self.collection)
+        async with aclosing(self.collection.list(page_size)) as slices:
+            async for resources, version in slices:  # noqa: B007
+                staging.add(resources)
+                self._sink.metrics.count("listed_objects", amount=len(resources))
+        staging.commit()
+        self.version = version
+        await self._sink.settle()
+
+    async def _watch(self) -> None:
+        # After trouble, a short watch shows soon whether it is over.
+        seconds = 1 if self._troubled else self._timing.watch_seconds
+        seconds = max(1, math.ceil(min(seconds, self._relist_at - perf_counter())))
+        watch_ended, self._watch_ended = self._watch_ended, None
+        tasks = [asyncio.create_task(self._follow(seconds))]
+        if watch_ended or self._troubled:  # otherwise the list just made is probe enough
+            tasks.append(asyncio.create_task(self._probe(self.version, watch_ended)))
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        for fault in [task.result() for task in reversed(tasks) if task in done]:
+            if fault:
+                raise fault
+        self._troubled = False
+        if perf_counter() >= self._relist_at:
+            self._list_because = "periodic"
+
+    async def _follow(self, seconds: int) -> Fault | None:
+        started = perf_counter()
+        async with self.collection.watch(self.version, seconds) as batches:
+            self.watched = True
+            self._sink.progressed()
+            async for updates, version, types in batches:
+                for kind, count in Counter(types).items():
+                    self._sink.metrics.count("events", kind.lower(), amount=count)
+                if updates or precedes(self.version, version):
+                    self._sink.submit(updates)
+                    self.version = version
+                    await self._sink.settle()
+                    self._made_contact(perf_counter())
+        if perf_counter() - started < seconds * 0.9:
+            raise Fault("disconnected", "the server ended the watch early")
+        self._watch_ended = perf_counter()
+        self._silent_watches = 0
+        return None
+
+    async def _probe(self, version: str, watch_ended: float | None) -> Fault | None:
+        """A failure is returned, not raised, because it is no reason to interrupt the watch."""
+        try:
+            current = await self.collection.probe(min(self._timing.watch_seconds, 10) + GRACE)
+        except Fault as fault:
+            self.fault = fault
+            return fault
+        if precedes(current, version):
+            raise Fault("rollback", "the server's resourceVersion went back; etcd was probably restored")
+        if watch_ended:
+            self._backoff.reset()
+            self._made_contact(watch_ended)
+        return None
+
+    async def _find_again(self) -> None:
+        """A 404 can mean that a CRD is gone, or only that it is served under another version."""
+        try:
+            resource = await self._discovery.resolve_again(self.collection.resource)
+        except UnknownResource as unknown:
+            if unknown.conclusive:
+                self._sink.stage(self.collection).commit()
+                await self._sink.settle()
+            raise
+        self.collection.resource = resource
+        self._sink.retype(resource)
+
+    def _made_contact(self, when: float) -> None:
+        self.contact = max(self.contact, when)
+        self.fault = None
+        if self._reported:
+            self._reported = False
+            log.warning("%s: back in contact", self)
+        self._sink.progressed()
+
+    def _failed(self, fault: Fault, *, had_contact: bool) -> None:
+        self._sink.metrics.count("errors", fault.reason)
+        self.fault = fault
+        self._troubled = True
+        if fault.reason == "not_found" or (fault.reason in _NEEDS_A_LIST and not self._list_because):
+            self._list_because = fault.reason
+        elif fault.reason == "timeout" and not self._list_because and not self._watch_ended:
+            self._silent_watches += 1
+            if self._silent_watches > 1:  # something on the way swallows watches; lists may still get through
+                self._list_because = "silence"
+        elif fault.reason == "disconnected" and had_contact:
+            self._backoff.reset()
+        # One broken connection, or one 410, is routine: contact is lost when the next try fails as well.
+        routine = fault.reason == "expired" or (had_contact and fault.reason not in _NEEDS_A_LIST)
+        if not routine and not self._reported:
+            self._reported = True
+            log.warning("%s: lost contact: %s", self, fault)
+        self._sink.progressed()

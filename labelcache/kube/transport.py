@@ -1,0 +1,130 @@
+"""HTTP, and nothing else. Whatever fails here is raised as a Fault."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiohttp
+from kubernetes_asyncio.client import ApiClient
+from yarl import URL
+
+from labelcache.kube.credentials import Credentials
+from labelcache.kube.faults import Fault, network_fault, status_fault
+
+JSON = "application/json"
+
+_MAX_ERROR_BYTES = 64 * 1024
+
+
+class Transport:
+    """Has a connection pool of its own, without a limit: watches would use up the 100 of a caller's client."""
+
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+        self._client: Any = None
+        self._requests: Counter[Any] = Counter()  # by client; a replaced one is closed with its last request
+        self._connecting = asyncio.Lock()
+        self._closed = False
+        self.host = ""
+
+    async def open(self) -> None:
+        await self._replace(None)
+        self._credentials.headers()  # raises if the caller has closed their client
+
+    async def close(self) -> None:
+        async with self._connecting:
+            self._closed = True
+            clients, self._client = {self._client, *self._requests} - {None}, None
+            for client in clients:
+                await client.close()
+
+    async def get(self, path: str, query: Mapping[str, str], *, patience: float, accept: str = JSON) -> bytes:
+        """A whole response. `patience` is the longest silence to put up with."""
+        async with self.stream(path, query, patience=patience, accept=accept) as content:
+            return await content.read()
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, query: Mapping[str, str], *, patience: float, accept: str = JSON
+    ) -> AsyncIterator[aiohttp.StreamReader]:
+        for renewed in (False, True):
+            client = self._client
+            if client is None:
+                raise Fault("client_closed", "the cache is closed")
+            self._requests[client] += 1
+            try:
+                try:
+                    response = await self._request(client, path, query, patience, accept)
+                except Fault as fault:
+                    if renewed or fault.reason not in ("unauthorized", "tls"):
+                        raise
+                    await self._replace(client)
+                    continue
+                try:
+                    yield response.content
+                    return
+                except (aiohttp.ClientError, OSError) as error:
+                    raise network_fault(error, self.host) from None
+                finally:
+                    response.close()
+            finally:
+                self._requests[client] -= 1
+                await self._close_if_unused(client)
+
+    async def _request(
+        self, client: Any, path: str, query: Mapping[str, str], patience: float, accept: str
+    ) -> aiohttp.ClientResponse:
+        headers = {"User-Agent": "labelcache", **self._credentials.headers(), "Accept": accept}
+        try:
+            async with asyncio.timeout(patience):
+                response: aiohttp.ClientResponse = await client.call_api(
+                    path,
+                    "GET",
+                    query_params=[(name, value) for name, value in query.items() if value],
+                    header_params=headers,
+                    auth_settings=["BearerToken"],
+                    _preload_content=False,
+                    _request_timeout=aiohttp.ClientTimeout(sock_read=patience),
+                )
+                if response.status == 200:
+                    return response
+                async with response:
+                    body = b""
+                    while len(body) < _MAX_ERROR_BYTES and (more := await response.content.read(_MAX_ERROR_BYTES)):
+                        body += more
+        except Exception as error:
+            raise network_fault(error, self.host) from None
+        token = response.request_info.headers.get("Authorization", "").rpartition(" ")[2]
+        fault = status_fault(body, response.status, response.headers.get("Retry-After", ""), token)
+        if fault.reason == "unauthorized":
+            fault = Fault(fault.reason, f"{fault}: {self._credentials.advice}")
+        raise fault
+
+    async def _replace(self, refused: Any) -> None:
+        """Connect with freshly loaded credentials, once, however many requests were refused the old ones."""
+        async with self._connecting:
+            if self._client is not refused or self._closed:
+                return
+            configuration = await self._credentials.load(again=refused is not None)
+            host = str(URL(configuration.host).with_user(None))
+            if self.host and host != self.host:
+                raise Fault("configuration", f"the configuration now points at {host}, not {self.host}; restart")
+            unlimited = copy.copy(configuration)
+            unlimited.connection_pool_maxsize = 0
+            try:
+                client: Any = ApiClient(unlimited)
+            except OSError as error:
+                raise Fault("configuration", f"cannot load the certificates in use ({error.strerror})") from None
+            client.default_headers = {}
+            client.configuration = configuration  # so that a token that its owner changes takes effect
+            self._client, self.host = client, host
+
+    async def _close_if_unused(self, client: Any) -> None:
+        if client is not self._client and not self._requests[client]:
+            del self._requests[client]
+            await client.close()

@@ -1,0 +1,1 @@
+"""Kubernetes objects, kept as compressed JSON and decoded on demand."""

@@ -1,0 +1,1 @@
+"""Caches and informers: the store joined to the API server."""

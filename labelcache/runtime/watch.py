@@ -1,0 +1,159 @@
+"""One table and the reflectors that fill it. Informers with equal arguments share one."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import perf_counter
+
+from prometheus_client import CollectorRegistry
+
+from labelcache.errors import ScopeError, SelectorError, SyncError
+from labelcache.kube.collection import GRACE, SLICE, Collection
+from labelcache.kube.discovery import Discovery, ResourceType
+from labelcache.kube.faults import Fault
+from labelcache.kube.reflector import Reflector, Timing
+from labelcache.kube.transport import Transport
+from labelcache.metrics import Metrics
+from labelcache.objects.codec import Codec
+from labelcache.objects.resource import Update
+from labelcache.runtime.spec import Spec
+from labelcache.store.reader import Lease
+from labelcache.store.relist import Relist
+from labelcache.store.table import Table
+
+# Before the first sync, waiting does not cure these, except for a permission that is still taking effect.
+HOPELESS = {"bad_request", "unauthorized", "forbidden", "not_watchable", "client_closed", "configuration", "tls"}
+SETTLING_TIME = 1.0
+
+
+@dataclass(frozen=True)
+class Options:
+    name: str
+    registry: CollectorRegistry | None
+    watch_timeout: float
+    max_staleness: float | None
+    relist_interval: float | None
+
+
+class Watch:
+    def __init__(
+        self, resource: ResourceType, spec: Spec, transport: Transport, discovery: Discovery, options: Options
+    ) -> None:
+        if spec.namespaces and not resource.namespaced:
+            raise ScopeError(f"{resource} are in no namespace; leave namespace= out")
+        self.resource = resource
+        self.spec = spec
+        self.table = Table(spec.scope(resource), Codec(metadata_only=spec.metadata_only))
+        self.lease = Lease(-math.inf, self._why_stale)
+        self.users = 0
+        self.synced = False
+        self.stopped = False
+        self._max_staleness = math.inf if options.max_staleness is None else options.max_staleness
+        self._progress = asyncio.Event()
+        self._started = perf_counter()
+        # Contact on a quiet resource comes once a watch, so several must fit into max_staleness.
+        timing = Timing(max(1, int(min(options.watch_timeout, self._max_staleness / 3))), options.relist_interval)
+        patience = options.watch_timeout + GRACE
+        self.reflectors = [
+            Reflector(
+                Collection(transport, resource, namespace, spec.labels, spec.fields, self.table.codec, patience),
+                self,
+                discovery,
+                timing,
+            )
+            for namespace in (sorted(spec.namespaces) if spec.namespaces else [None])
+        ]
+        self.metrics = Metrics(options.registry, (options.name, str(resource)), self._gauges)
+        self.tasks = [asyncio.create_task(each.run(), name=f"labelcache {each}") for each in self.reflectors]
+
+    def stop(self) -> None:
+        self.stopped = True
+        for task in self.tasks:
+            task.cancel()
+        self.metrics.close()
+        self.progressed()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait for something about the reflectors, or for the watch to stop."""
+        while not condition() and not self.stopped:
+            await self._progress.wait()
+
+    async def wait_until_synced(self) -> None:
+        await self.until(lambda: self.synced or self._hopeless())
+        if self.stopped:
+            raise SyncError(f"the cache was closed before {self.resource} had synced")
+        if not self.synced and (fault := self._hopeless()):
+            if fault.reason == "bad_request" and self.reflectors[0].collection.filtered:
+                raise SelectorError(f"cannot watch {self.resource} with these selectors: {fault}")
+            raise SyncError(f"cannot sync {self.trouble()}")
+
+    def trouble(self) -> str:
+        """The resource, the last cause, and the fix where one is known."""
+        worst = min(self.reflectors, key=lambda each: (each.fault is None, each.contact))
+        if worst.fault is None:
+            return f"{worst}: no request has failed, but the server or this event loop is slow"
+        advice = ""
+        if worst.fault.reason == "forbidden":
+            where = f"a Role in {worst.collection.namespace}" if worst.collection.namespace else "a ClusterRole"
+            advice = (
+                f'; grant the verbs "list" and "watch" on the resource "{self.resource.plural}" '
+                f'in the API group "{self.resource.group}" with {where}'
+            )
+        return f"{worst}: {worst.fault}{advice}"
+
+    def _hopeless(self) -> Fault | None:
+        for fault in (each.fault for each in self.reflectors):
+            if fault and fault.reason in HOPELESS:  # noqa: SIM102
+                if fault.reason != "forbidden" or perf_counter() - self._started > SETTLING_TIME:
+                    return fault
+        return None
+
+    def _age(self) -> float:
+        return perf_counter() - max(self._started, min(each.contact for each in self.reflectors))
+
+    def _why_stale(self) -> str:
+        if self.stopped:
+            return f"the informer for {self.resource} is closed"
+        return f"no contact for {self._age():.0f} s with {self.trouble()}"
+
+    def _gauges(self) -> dict[str, float]:
+        with self.table.lock:
+            columns = list(self.table.index.columns.values())
+        return {
+            "objects": len(self.table.rows),
+            "index_keys": len(columns),
+            "index_postings": sum(len(column.postings) for column in columns),
+            "synced": self.synced,
+            "stale": self.synced and perf_counter() > self.lease.expires,
+            "contact_age_seconds": self._age(),
+        }
+
+    # What follows is the reflectors' Sink.
+
+    def submit(self, updates: list[Update]) -> None:
+        self.table.submit(updates)
+
+    def stage(self, collection: Collection) -> Relist:
+        return Relist(self.table, collection.namespace, certain=not collection.filtered)
+
+    async def settle(self) -> None:
+        while self.table.settle(2 * SLICE):
+            await asyncio.sleep(0)
+
+    def retype(self, resource: ResourceType) -> None:
+        self.resource = resource
+        self.table.scope = self.spec.scope(resource)
+
+    def progressed(self) -> None:
+        reflectors = self.reflectors
+        self.synced = self.synced or all(each.watched for each in reflectors)
+        ended = self.stopped or any(each.fault and each.fault.reason == "client_closed" for each in reflectors)
+        if self.synced and not ended:
+            self.lease.expires = min(each.contact for each in reflectors) + self._max_staleness
+        else:
+            self.lease.expires = -math.inf
+        self._progress.set()
+        self._progress.clear()

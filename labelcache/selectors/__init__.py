@@ -1,0 +1,1 @@
+"""Selectors: their spellings, and what each one means."""

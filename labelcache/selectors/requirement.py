@@ -1,0 +1,112 @@
+"""What every spelling of a selector comes down to: alternatives, each a tuple of requirements that must all hold."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from labelcache.errors import SelectorError, quoted
+
+MAX_VALUES = 50_000
+
+_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_DNS_LABEL = r"[a-z0-9]++(?:-++[a-z0-9]++)*+"
+is_label_key = re.compile(rf"(?:(?=[^/]{{1,253}}+/){_DNS_LABEL}(?:\.{_DNS_LABEL})*+/)?{_NAME}").fullmatch
+is_label_value = re.compile(rf"(?:{_NAME})?").fullmatch
+_is_integer = re.compile(r"[+-]?0*[0-9]{1,19}").fullmatch
+
+VALUE_RULE = "at most 63 letters, digits, '-', '_' or '.', starting and ending with a letter or digit"
+KEY_RULE = f"an optional lower-case DNS prefix and '/', then {VALUE_RULE}"
+
+
+class Field(Struct, frozen=True, gc=False, cache_hash=True):
+    """A key whose values are at a path in the object, else at `fallback`, else `default`."""
+
+    path: str
+    default: str | None = None
+    fallback: str | None = None
+
+    def __str__(self) -> str:
+        return f"@{self.path}"
+
+
+class Custom(Struct, frozen=True, gc=False):
+    """A key whose values come from an index that the user added."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return f"@{self.name}"
+
+
+Key: TypeAlias = "str | Field | Custom"  # a plain string is a label's key
+
+NAME = Field("metadata.name")
+NAMESPACE = Field("metadata.namespace", "")
+OWNER = Field("metadata.ownerReferences[*].uid")
+
+
+class Range(Struct, frozen=True, gc=False):
+    """The integers strictly above or below a bound."""
+
+    operator: str
+    bound: int
+
+    def __contains__(self, value: str) -> bool:
+        number = as_int64(value)
+        return number is not None and (number > self.bound if self.operator == ">" else number < self.bound)
+
+
+class Requirement(Struct, frozen=True, gc=False):
+    """`key` has a value that is in `values`, or any value if that is None. `negated` turns it into the opposite."""
+
+    key: Key
+    values: frozenset[str] | Range | None = None
+    negated: bool = False
+
+    def holds(self, actual: Collection[str]) -> bool:
+        """Whether an object with these values for the key meets the requirement."""
+        for value in actual:
+            if self.values is None or value in self.values:
+                return not self.negated
+        return self.negated
+
+    def __str__(self) -> str:
+        key, values, bang = self.key, self.values, "!" * self.negated
+        if values is None:
+            return f"{bang}{key}"
+        if isinstance(values, Range):
+            return f"{key}{values.operator}{values.bound}"
+        words = [value if is_label_value(value) else repr(value) for value in sorted(values)]
+        if len(words) == 1:
+            return f"{key}{bang}={words[0]}"
+        return f"{key} {'notin' if self.negated else 'in'} ({','.join(words) if words else '<no value>'})"
+
+
+Term = tuple[Requirement, ...]
+Terms = tuple[Term, ...]
+Lookup = Callable[[Key], Collection[str]]  # an object's values for a key that is not a label
+
+
+def term_holds(term: Term, labels: Mapping[str, str], lookup: Lookup) -> bool:
+    for requirement in term:
+        key = requirement.key
+        if not requirement.holds(((labels[key],) if key in labels else ()) if type(key) is str else lookup(key)):
+            return False
+    return True
+
+
+def one_of(key: Key, values: Collection[str], negated: bool = False) -> Requirement:
+    if len(values) > MAX_VALUES:
+        raise SelectorError(f"{quoted(str(key))} has {len(values):,} values; the limit is {MAX_VALUES:,}")
+    return Requirement(key, frozenset(values), negated)
+
+
+def as_int64(text: str) -> int | None:
+    if len(text) > 63 or not _is_integer(text):
+        return None
+    number = int(text)
+    return number if -(2**63) <= number < 2**63 else None

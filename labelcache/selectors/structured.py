@@ -1,0 +1,96 @@
+"""Selectors written as data: a map of labels, or a LabelSelector in camelCase or snake_case."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from labelcache.errors import SelectorError, quoted
+from labelcache.objects.wire import is_model, one_level
+from labelcache.selectors.requirement import (
+    KEY_RULE,
+    VALUE_RULE,
+    Requirement,
+    Term,
+    Terms,
+    is_label_key,
+    is_label_value,
+    one_of,
+)
+
+_LABEL_SELECTOR = {"matchLabels", "match_labels", "matchExpressions", "match_expressions"}
+
+
+def parse_structure(value: Any) -> Terms:
+    """An empty map is an empty LabelSelector here; the caller decides whether that is what was meant."""
+    structure = _mapping(value, "a selector")
+    if not any(key in _LABEL_SELECTOR and not isinstance(item, str) for key, item in structure.items()):
+        return (labels_term(structure),)
+    labels, expressions = _members(structure, "a LabelSelector", "matchLabels", "matchExpressions")
+    return (labels_term(labels) + tuple(_expression(item) for item in sequence(expressions, "matchExpressions")),)
+
+
+def labels_term(labels: Any) -> Term:
+    if labels is None:
+        return ()
+    return tuple(one_of(label_key(key), [_value(key, value)]) for key, value in _mapping(labels, "labels").items())
+
+
+def label_key(key: object) -> str:
+    if not isinstance(key, str) or not is_label_key(key):
+        raise SelectorError(f"{quoted(key)} is not a label key ({KEY_RULE})")
+    return str.__str__(key)  # a plain string, also from a str-based enum
+
+
+def sequence(value: Any, what: str) -> list[Any]:
+    if value is not None and not isinstance(value, list | tuple):
+        raise SelectorError(f"{what} must be a list, not {quoted(value)}")
+    return list(value or ())
+
+
+def expression_parts(expression: Any) -> tuple[Any, Any, list[Any]]:
+    key, operator, values = _members(expression, "an expression", "key", "operator", "values")
+    return key, operator, sequence(values, f"the values for {quoted(key)}")
+
+
+def _expression(expression: Any) -> Requirement:
+    key, operator, values = expression_parts(expression)
+    key = label_key(key)
+    if operator in ("In", "NotIn"):
+        if not values:
+            raise SelectorError(f"{operator} on {quoted(key)} needs at least one value")
+        return one_of(key, [_value(key, value) for value in values], operator == "NotIn")
+    if operator in ("Exists", "DoesNotExist"):
+        if values:
+            raise SelectorError(f"{operator} on {quoted(key)} takes no values")
+        return Requirement(key, None, operator == "DoesNotExist")
+    raise SelectorError(f"the operator on {quoted(key)} is {quoted(operator)}; use In, NotIn, Exists or DoesNotExist")
+
+
+def _value(key: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise SelectorError(f"the value for {quoted(key)} is {quoted(value)}, not a string; in YAML, quote it")
+    if not is_label_value(value):
+        raise SelectorError(f"the value for {quoted(key)}, {quoted(value)}, is not a label value ({VALUE_RULE})")
+    return str.__str__(value)
+
+
+def _mapping(value: Any, what: str) -> Mapping[Any, Any]:
+    if isinstance(value, Mapping):
+        return value
+    if is_model(value):
+        return dict(one_level(value))
+    raise SelectorError(f"{what} cannot be {quoted(value)}")
+
+
+def _members(value: Any, what: str, *names: str) -> list[Any]:
+    """The named members in either spelling. Any other is refused, since to ignore it would select more."""
+    found: dict[str, Any] = {}
+    for key, item in _mapping(value, what).items():
+        first, *rest = str(key).split("_")
+        name = first + "".join(word.capitalize() for word in rest)
+        if name not in names:
+            raise SelectorError(f"{quoted(key)} does not belong in {what}, which has {', '.join(names)}")
+        if item is not None and found.setdefault(name, item) is not item:
+            raise SelectorError(f"{what} has {name} in two spellings")
+    return [found.get(name) for name in names]

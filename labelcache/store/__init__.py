@@ -1,0 +1,1 @@
+"""The indexed store. Nothing here does I/O."""

@@ -1,0 +1,70 @@
+"""The indexed store, without a cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+from labelcache.errors import ObjectError
+from labelcache.objects.codec import Codec, Sections, sections_of
+from labelcache.objects.resource import Deleted, Resource, Update
+from labelcache.selectors.fields import ALL_FIELDS, fields_of
+from labelcache.store import query
+from labelcache.store.reader import Lease, Reader
+from labelcache.store.scope import Scope
+from labelcache.store.table import Table
+
+
+class Store(Reader):
+    """Objects that you supply, with the same reads as an informer.
+
+    >>> store = Store([{"metadata": {"name": "web-0", "labels": {"app": "web"}}}])
+    >>> store.count("app=web")
+    1
+    """
+
+    def __init__(self, objects: Iterable[Any] = ()) -> None:
+        super().__init__(Table(Scope(), Codec()), Lease())
+        self._kinds: set[object] = set()
+        if isinstance(objects, Mapping):
+            raise ObjectError("Store takes several objects; pass [obj], or the items of a list response")
+        remaining = iter(objects)
+        while batch := [sections_of(obj) for obj in islice(remaining, 256)]:
+            self._add(batch)
+
+    def upsert(self, obj: Any) -> None:
+        """Add or replace an object. A malformed one raises ObjectError and changes nothing."""
+        self._add([sections_of(obj)])
+
+    def delete(self, name: str, *, namespace: str | None = None) -> Resource | None:
+        """Remove an object by name or key, and return it; None if there was none."""
+        with self._table.lock:
+            found = query.get(self._table, (name, namespace))
+            if found is not None:
+                self._write([Deleted(found)])
+            return found
+
+    def _add(self, batch: list[Sections]) -> None:
+        resources = self._table.codec.pack(batch)
+        with self._table.lock:
+            for resource in resources:
+                self._learn_fields(resource)
+            self._write(resources)
+
+    def _learn_fields(self, resource: Resource) -> None:
+        """A store has the fields of the kinds that it has held. An object that names no kind may have any."""
+        packed = resource._sections.get("apiVersion"), resource._sections.get("kind")
+        if packed not in self._kinds:
+            group, kind = str(resource.get("apiVersion", "")).rpartition("/")[0], resource.get("kind")
+            known = self._table.scope.fields if self._kinds else {}
+            self._table.scope = Scope(fields={**known, **(fields_of(group, str(kind)) if kind else ALL_FIELDS)})
+            self._kinds.add(packed)
+
+    def _write(self, updates: Iterable[Update]) -> None:
+        with self._table.lock:
+            self._table.submit(updates)
+            self._table.settle()
+
+    def __repr__(self) -> str:
+        return f"<Store of {len(self):,} objects>"

@@ -1,0 +1,145 @@
+"""The objects and their index, and the one path by which they change."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Collection, Iterable
+from functools import partial
+from typing import Any
+
+from labelcache.errors import SelectorError, quoted
+from labelcache.objects.codec import Codec
+from labelcache.objects.paths import parse_path
+from labelcache.objects.resource import Deleted, Resource, Update
+from labelcache.selectors.fields import is_field_name, values_of
+from labelcache.selectors.requirement import Custom, Field, Key
+from labelcache.store.derived import DerivedColumn, Extractor
+from labelcache.store.index import Column, Index
+from labelcache.store.order import Order
+from labelcache.store.scope import Scope
+
+
+class Table:
+    """Every access holds `lock`, and a read calls `settle()` first.
+
+    Updates that are submitted together become visible together. The writer may apply them a slice at a time,
+    to keep its event loop responsive; a read that comes in between applies the rest, so none sees a part.
+    """
+
+    def __init__(self, scope: Scope, codec: Codec) -> None:
+        self.scope = scope
+        self.codec = codec
+        self.lock = threading.RLock()
+        self.rows: dict[str, int] = {}  # by key; rows are small, reused integers
+        self.order = Order()
+        self.index = Index()
+        self.derived: dict[Key, DerivedColumn] = {}
+        self.custom: dict[str, str | Extractor] = {}  # what each added index was made from
+        self.pending: deque[Update] = deque()
+        self.answers: dict[Any, Any] = {}  # small recent answers, good until the next change
+        self._free_rows: list[int] = []
+
+    def submit(self, updates: Iterable[Update]) -> None:
+        with self.lock:
+            self.pending.extend(updates)
+
+    def settle(self, limit: int = -1) -> bool:
+        """Apply what was submitted, or `limit` updates of it. Returns whether some are left."""
+        with self.lock:
+            pending = self.pending
+            while pending and limit:
+                self._apply(pending.popleft())
+                limit -= 1
+            return bool(pending)
+
+    def get(self, key: str) -> Resource | None:
+        row = self.rows.get(key)
+        return None if row is None else self.order.objects[row]
+
+    def column(self, key: Key) -> Column | None:
+        """A field's column is built on first use, in O(n)."""
+        column = self.index.columns.get(key)
+        if type(key) is str or column is self.index.namespaces:
+            return column
+        derived = self.derived.get(key)
+        if derived is None:
+            assert isinstance(key, Field)
+            self.scope.check_path(key.path)
+            section = None if key.fallback else str(parse_path(key.path)[0])
+            derived = self._build(key, DerivedColumn(f"the field {key.path}", partial(values_of, key), section))
+        derived.failures.check()
+        return derived
+
+    def values(self, row: int, key: Key) -> Collection[str]:
+        derived = self.derived.get(key)
+        return values_of(key, self.order.objects[row]) if derived is None else derived.by_row.get(row, ())
+
+    def extractor(self, source: str | Extractor) -> Extractor:
+        if callable(source):
+            return source
+        self.scope.check_path(source)
+        steps = parse_path(source)
+        return lambda resource: resource._find(steps)
+
+    def add_index(self, name: str, source: str | Extractor) -> None:
+        if not isinstance(name, str) or not is_field_name(name):
+            raise SelectorError(
+                f"an index's name is made of letters, digits, '_', '-', '.' and '/', not {quoted(name)}"
+            )
+        if name in self.scope.fields:
+            raise SelectorError(
+                f"{quoted(name)} is one of the server's fields; query it as it is, or pick another name"
+            )
+        if name not in self.custom:
+            self._build(Custom(name), DerivedColumn(f"the index {quoted(name)}", self.extractor(source)))
+            self.custom[name] = source
+        elif self.custom[name] != source:
+            raise SelectorError(f"there is already another index named {quoted(name)}")
+
+    def _build(self, key: Key, column: DerivedColumn) -> DerivedColumn:
+        objects = self.order.objects
+        for row in self.index.rows:
+            column.put(row, objects[row])
+        self.derived[key] = column
+        return column
+
+    def _apply(self, update: Update) -> None:
+        if self.answers:
+            self.answers.clear()
+        if type(update) is Deleted:
+            if (row := self.rows.get(update.final.key)) is not None:
+                self._remove(row, update)
+            return
+        assert not isinstance(update, Deleted)
+        row = self.rows.get(update.key)
+        if row is None:
+            self._insert(update)
+        elif (old := self.order.objects[row]).uid != update.uid:  # deleted, and made again under its name
+            self._remove(row, Deleted(old))
+            self._insert(update)
+        elif old != update:
+            self._replace(row, old, update)
+
+    def _insert(self, new: Resource) -> None:
+        row = self.rows[new.key] = self._free_rows.pop() if self._free_rows else len(self.rows)
+        self.order.add(row, new)
+        self.index.add(row, new.namespace, new.labels)
+        for column in self.derived.values():
+            column.put(row, new)
+
+    def _replace(self, row: int, old: Resource, new: Resource) -> None:
+        self.order.replace(row, new)
+        if old.labels is not new.labels:
+            self.index.relabel(row, old.labels, new.labels)
+        for column in self.derived.values():
+            column.put(row, new, old)
+
+    def _remove(self, row: int, deleted: Deleted) -> None:
+        old = self.order.objects[row]
+        self.index.remove(row, old.namespace, old.labels)
+        for column in self.derived.values():
+            column.drop(row)
+        self.order.remove(row)
+        del self.rows[old.key]
+        self._free_rows.append(row)

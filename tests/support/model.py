@@ -1,0 +1,51 @@
+"""Strategies for small objects and selectors, each selector with its meaning written out by hand."""
+
+from hypothesis import strategies as st
+
+KEYS = st.sampled_from(["a", "b", "example.com/c"])
+VALUES = st.sampled_from(["", "x", "y", "1", "02", "30"])
+LABELS = st.dictionaries(KEYS, VALUES)
+NAMESPACES = st.sampled_from(["n", "n-1", "n1"])
+NAMES = st.sampled_from([f"p{number}" for number in range(8)])
+
+
+@st.composite
+def requirements(draw):
+    key, value, values = draw(KEYS), draw(VALUES), draw(st.sets(VALUES, min_size=1))
+    members, bound = ",".join(sorted(values)), draw(st.integers(0, 31))
+    return draw(
+        st.sampled_from(
+            [
+                (f"{key}={value}", lambda labels: labels.get(key) == value),
+                (f"{key}!={value}", lambda labels: labels.get(key) != value),
+                (f"{key} in ({members})", lambda labels: labels.get(key) in values),
+                (f"{key} notin ({members})", lambda labels: labels.get(key) not in values),
+                (key, lambda labels: key in labels),
+                (f"!{key}", lambda labels: key not in labels),
+                (f"{key}>{bound}", lambda labels: labels.get(key, "").isdigit() and int(labels[key]) > bound),
+                (f"{key}<{bound}", lambda labels: labels.get(key, "").isdigit() and int(labels[key]) < bound),
+            ]
+        )
+    )
+
+
+SELECTORS = st.lists(requirements(), max_size=3).map(
+    lambda parts: (",".join(text for text, _ in parts), lambda labels: all(test(labels) for _, test in parts))
+)
+
+
+def check_index(reader):
+    """The index holds exactly what the objects say, and nothing empty."""
+    table = reader._table
+    expected = {}
+    for key, row in table.rows.items():
+        resource = table.order.objects[row]
+        assert resource.key == key
+        for label, value in resource.labels.items():
+            expected.setdefault(label, {}).setdefault(value, set()).add(row)
+    columns = {key: column for key, column in table.index.columns.items() if isinstance(key, str)}
+    assert {key: {v: set(rows) for v, rows in column.postings.items()} for key, column in columns.items()} == expected
+    for column in [*table.index.columns.values(), *table.derived.values()]:
+        assert all(column.postings.values())
+        assert set(column.present) == set().union(*column.postings.values())
+    assert set(table.index.rows) == set(table.rows.values()) == set(table.index.namespaces.present)

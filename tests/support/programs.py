@@ -1,0 +1,38 @@
+"""Finds the real programs that tests and benchmarks run, installing them from conda-forge if it can."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+PACKAGES = {
+    "etcd": "etcd",
+    "kube-apiserver": "kubernetes-server=1.34",
+    "kube-controller-manager": "kubernetes-server=1.34",
+    "kubectl": "kubernetes-client=1.34",
+}
+INSTALLED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "labelcache-tools")
+
+
+class Missing(Exception):
+    pass
+
+
+def program(name):
+    if name not in PACKAGES:  # conda-forge's Prometheus has no promtool
+        if found := shutil.which(name):
+            return found
+        raise Missing(f"{name} was not found: put it on PATH, from a Prometheus release or your system's package")
+    prefix = INSTALLED / PACKAGES[name].replace("=", "-")
+    folders = [os.environ.get("KUBEBUILDER_ASSETS"), os.environ.get("PATH"), str(prefix / "bin")]
+    path = os.pathsep.join(filter(None, folders))
+    installer = shutil.which("micromamba") or shutil.which("conda")
+    cause = "install micromamba or conda so that it is fetched"
+    if installer and not shutil.which(name, path=path):
+        shutil.rmtree(prefix, ignore_errors=True)  # an interrupted install
+        command = [installer, "create", "-y", "-q", "-p", prefix, "--override-channels", "-c", "conda-forge"]
+        done = subprocess.run([*command, PACKAGES[name]], capture_output=True, text=True)
+        cause = f"mend the install from conda-forge ({done.stderr.strip()[-300:]})"
+    if found := shutil.which(name, path=path):
+        return found
+    raise Missing(f"{name} was not found: put it on PATH or in $KUBEBUILDER_ASSETS, or {cause}")

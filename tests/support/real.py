@@ -1,0 +1,183 @@
+"""A real etcd and kube-apiserver on loopback."""
+
+import base64
+import datetime
+import json
+import shutil
+import socket
+import ssl
+import subprocess
+import time
+import urllib.request
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from tests.support.programs import program
+
+ADMIN = "admin-token-5f2c9a"
+LIMITED = "limited-token-77b1e0"  # the user "limited", who may do nothing until a test allows it
+
+_direct = urllib.request.ProxyHandler({})
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class RealCluster:
+    def __init__(self, folder, *flags):
+        self.folder = Path(folder)
+        self.tokens = {ADMIN: "admin,1,system:masters", LIMITED: "limited,2"}
+        self.url = f"https://127.0.0.1:{free_port()}"
+        self.ca = str(self.folder / "certs" / "apiserver.crt")
+        self._flags = flags
+        self._etcd_url = f"http://127.0.0.1:{free_port()}"
+        self._peer_url = f"http://127.0.0.1:{free_port()}"
+        self._processes = {}
+        self._key = ec.generate_private_key(ec.SECP256R1())
+        (self.folder / "signing.key").write_bytes(_pem(self._key))
+        (self.folder / "clients.crt").write_bytes(self._certificate("clients", self._key, 86400, authority=True))
+
+    def __enter__(self):
+        try:
+            self.start_etcd()
+            self.start_apiserver()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for name in reversed(list(self._processes)):
+            self.kill(name)
+
+    def run(self, name, *arguments):
+        with open(self.folder / f"{name}.log", "ab") as log:
+            self._processes[name] = subprocess.Popen([program(name), *map(str, arguments)], stdout=log, stderr=log)
+
+    def kill(self, name):
+        process = self._processes.pop(name)
+        process.kill()
+        process.wait()
+
+    def start_etcd(self):
+        self.run(
+            "etcd",
+            f"--data-dir={self.folder / 'etcd'}",
+            f"--listen-client-urls={self._etcd_url}",
+            f"--advertise-client-urls={self._etcd_url}",
+            f"--listen-peer-urls={self._peer_url}",
+            f"--initial-advertise-peer-urls={self._peer_url}",
+            f"--initial-cluster=default={self._peer_url}",
+            "--quota-backend-bytes=8000000000",
+        )
+        self._wait_for("etcd", lambda: self._fetch(f"{self._etcd_url}/health"))
+
+    def start_apiserver(self):
+        (self.folder / "tokens.csv").write_text("".join(f"{token},{who}\n" for token, who in self.tokens.items()))
+        self.run(
+            "kube-apiserver",
+            f"--etcd-servers={self._etcd_url}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={self.url.rpartition(':')[2]}",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.0.0.0/16",
+            f"--cert-dir={self.folder / 'certs'}",
+            f"--token-auth-file={self.folder / 'tokens.csv'}",
+            f"--client-ca-file={self.folder / 'clients.crt'}",
+            "--authorization-mode=RBAC",
+            f"--service-account-key-file={self.folder / 'signing.key'}",
+            f"--service-account-signing-key-file={self.folder / 'signing.key'}",
+            f"--service-account-issuer={self.url}",
+            "--disable-admission-plugins=ServiceAccount",
+            "--watch-cache-sizes=configmaps#0",  # so that compact() makes their watches and continue tokens expire
+            *self._flags,
+        )
+        self._wait_for("kube-apiserver", lambda: self._fetch(f"{self.url}/readyz"))
+
+    def restart_apiserver(self):
+        self.kill("kube-apiserver")
+        self.start_apiserver()
+
+    def back_up(self):
+        self._while_stopped(lambda: shutil.copytree(self.folder / "etcd", self.folder / "backup", dirs_exist_ok=True))
+
+    def restore(self):
+        def put_back():
+            shutil.rmtree(self.folder / "etcd")
+            shutil.copytree(self.folder / "backup", self.folder / "etcd")
+
+        self._while_stopped(put_back)
+
+    def compact(self):
+        """Drop etcd's history, after two writes so that no reader is at its edge."""
+        key = base64.b64encode(b"/filler").decode()
+        for _ in range(2):
+            header = json.loads(self._fetch(f"{self._etcd_url}/v3/kv/put", {"key": key, "value": key}))["header"]
+        self._fetch(f"{self._etcd_url}/v3/kv/compaction", {"revision": header["revision"]})
+
+    def kubeconfig(self, path=None, *, url=None, namespace=None, **user):
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "test",
+            "clusters": [{"name": "test", "cluster": {"server": url or self.url, "certificate-authority": self.ca}}],
+            "users": [{"name": "test", "user": user or {"token": ADMIN}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test", "namespace": namespace}}],
+        }
+        path = Path(path or self.folder / "kubeconfig")
+        path.write_text(json.dumps(config))
+        return str(path)
+
+    def write_client_certificate(self, folder, seconds):
+        """An administrator's, which expires."""
+        key = ec.generate_private_key(ec.SECP256R1())
+        (folder / "client.key").write_bytes(_pem(key))
+        (folder / "client.crt").write_bytes(self._certificate("admin", key, seconds))
+        return {"client-certificate": str(folder / "client.crt"), "client-key": str(folder / "client.key")}
+
+    def _certificate(self, name, key, seconds, authority=False):
+        def named(text):
+            return x509.Name.from_rfc4514_string(f"CN={text},O=system:masters")
+
+        now = datetime.datetime.now(datetime.UTC)
+        start, end = now - datetime.timedelta(minutes=1), now + datetime.timedelta(seconds=seconds)
+        serial = x509.random_serial_number()
+        builder = x509.CertificateBuilder(named("clients"), named(name), key.public_key(), serial, start, end)
+        builder = builder.add_extension(x509.BasicConstraints(authority, None), critical=True)
+        return builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+    def _while_stopped(self, action):
+        self.kill("kube-apiserver")
+        self.kill("etcd")
+        action()
+        self.start_etcd()
+        self.start_apiserver()
+
+    def _fetch(self, url, body=None):
+        secure = url.startswith("https")
+        tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self.ca) if secure else None)
+        headers = {"Authorization": f"Bearer {ADMIN}"} if secure else {}
+        request = urllib.request.Request(url, body and json.dumps(body).encode(), headers)
+        with urllib.request.build_opener(_direct, tls).open(request, timeout=10) as response:
+            return response.read()
+
+    def _wait_for(self, name, ready):
+        deadline = time.monotonic() + 90
+        while time.monotonic() < deadline and self._processes[name].poll() is None:
+            try:
+                return ready()
+            except OSError:
+                time.sleep(0.1)
+        raise RuntimeError(f"{name} did not start:\n{(self.folder / f'{name}.log').read_text()[-2000:]}")
+
+
+def _pem(key):
+    formats = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
+    return key.private_bytes(*formats, serialization.NoEncryption())

@@ -1,0 +1,36 @@
+"""The package works away from the checkout, with only what it declares."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(*command, cwd):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_installs_from_a_git_url_and_from_a_wheel(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    source, programs = tmp_path / "source", tmp_path / "venv" / "bin"
+    shutil.copytree(ROOT / "labelcache", source / "labelcache")
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, source)
+    run("git", "init", cwd=source)
+    run("git", "add", ".", cwd=source)
+    run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "test", cwd=source)
+    run(sys.executable, "-m", "venv", programs.parent, cwd=tmp_path)
+
+    run(programs / "pip", "install", "--no-compile", f"git+{source.as_uri()}", cwd=tmp_path)
+    assert "index:" in run(programs / "labelcache", "demo", cwd=tmp_path)
+
+    run(programs / "pip", "wheel", "--no-deps", source, cwd=tmp_path)
+    shutil.rmtree(source)
+    run(programs / "pip", "install", "--no-deps", "--force-reinstall", *tmp_path.glob("*.whl"), cwd=tmp_path)
+    code = "from labelcache import *; import labelcache, labelcache.testing; print(*labelcache.__path__)"
+    installed = Path(run(programs / "python", "-c", code, cwd=tmp_path).strip())
+    assert programs.parent in installed.parents and (installed / "py.typed").exists()

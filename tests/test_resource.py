@@ -1,0 +1,127 @@
+import copy
+import gc
+import json
+import pickle
+from collections.abc import Mapping
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from labelcache import SelectorError, Store
+from tests.support.objects import pod
+
+POD = pod(
+    "web-0",
+    "prod",
+    {"app": "web", "app.kubernetes.io/name": "shop"},
+    metadata={"uid": "u1", "resourceVersion": "7"},
+    containers=[{"name": "a", "resources": {"limits": {"nvidia.com/gpu": "1"}}}, {"name": "b"}],
+    status={"phase": "Running", "reason": None},
+)
+
+
+@pytest.fixture
+def resource():
+    return Store([POD]).list()[0]
+
+
+def test_attributes_and_mapping(resource):
+    gc.collect()  # the store is gone; the resource lives on
+    assert (resource.key, resource.name, resource.namespace) == ("prod/web-0", "web-0", "prod")
+    assert (resource.uid, resource.resource_version, resource.labels["app"]) == ("u1", "7", "web")
+    assert isinstance(resource, Mapping)
+    assert resource == POD == dict(resource) == resource.to_dict()
+    assert resource != POD | {"status": {}}
+    assert resource.get("data") is None and "data" not in resource
+    assert {resource} == set(Store([POD]).list())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "r['status'] = {}",
+        "del r['status']",
+        "r['metadata']['labels']['x'] = '1'",
+        "r.labels['x'] = '1'",
+        "r.labels.update(x='1')",
+        "r.labels.pop('app')",
+        "labels = r.labels; labels |= {'x': '1'}",
+        "r['spec']['containers'].append({})",
+        "r['spec']['containers'][0]['name'] = 'x'",
+        "r['spec'].get('containers')[:1][0].clear()",
+        "next(iter(r['spec']['containers'])).clear()",
+        "dict(r['metadata'].items())['labels'].clear()",
+        "list(r['spec'].values())[0].sort()",
+        "r.field('spec.containers').pop()",
+    ],
+)
+def test_changes_are_refused(resource, change):
+    with pytest.raises(TypeError, match=r"to_dict\(\)"):
+        exec(change, {"r": resource})
+    assert resource == POD
+
+
+def test_attributes_cannot_be_set(resource):
+    with pytest.raises(AttributeError):
+        resource.labels = {}
+
+
+@pytest.mark.parametrize("copier", [copy.deepcopy, lambda r: r.to_dict(), lambda r: pickle.loads(pickle.dumps(r))])
+def test_copies_are_plain_and_private(resource, copier):
+    copied = copier(resource)
+    assert type(copied) is dict and copied == POD
+    copied["metadata"]["labels"]["x"] = "1"
+    assert resource == POD
+
+
+def test_sections_copy_and_go_through_json(resource):
+    assert json.loads(json.dumps([resource.labels, resource["spec"]])) == [POD["metadata"]["labels"], POD["spec"]]
+    spec = copy.deepcopy(resource["spec"])
+    spec["containers"][0]["name"] = "x"
+    assert resource["spec"] == POD["spec"]
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("status.phase", "Running"),
+        (".status.phase", "Running"),
+        ("{.status.phase}", "Running"),
+        ("$.status.phase", "Running"),
+        ("status.reason", "absent"),
+        ("status.phase.deeper", "absent"),
+        ("nothing.here", "absent"),
+        ("spec.containers[*].name", ["a", "b"]),
+        ("spec.containers[-1].name", "b"),
+        ("spec.containers[2].name", "absent"),
+        ('metadata.labels["app.kubernetes.io/name"]', "shop"),
+        ("metadata.labels['app.kubernetes.io/name']", "shop"),
+        (r"metadata.labels.app\.kubernetes\.io/name", "shop"),
+        ("metadata.labels.app.kubernetes.io/name", "shop"),
+        ("spec.containers[*].resources.limits.nvidia.com/gpu", ["1"]),
+    ],
+)
+def test_field(resource, path, expected):
+    assert resource.field(path, default="absent") == expected
+
+
+@pytest.mark.parametrize("path", ["", "a..b", "a[", "a[x]", "a.", "[0]", "a[?(@.b)]", "a.*", "a b", None, "a" * 1001])
+def test_bad_paths(resource, path):
+    with pytest.raises(SelectorError, match="path"):
+        resource.field(path)
+
+
+def test_repr_has_no_body(resource):
+    assert repr(resource) == str(resource) == "<Resource 'prod/web-0' at version '7'>"
+
+
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
+JSON = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner))
+
+
+@given(st.dictionaries(st.text(), JSON), st.dictionaries(st.text(), st.text()))
+def test_storage_is_lossless(sections, labels):
+    obj = sections | {"metadata": {"name": "x", "labels": labels}}
+    (resource,) = Store([POD, obj]).list(fields={"metadata.name": "x"})
+    assert json.dumps(resource.to_dict()) == json.dumps(obj)
