@@ -5,6 +5,8 @@ from __future__ import annotations
 import errno
 import os
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import aiohttp
@@ -77,3 +79,14 @@ def network_fault(error: Exception, host: str) -> Fault:
         cause = os.strerror(error.errno or 0) if error.errno in errno.errorcode else type(error.os_error).__name__
         return Fault("unreachable", f"cannot reach {host} ({cause}); check that the address is right and the server up")
     return Fault("disconnected", f"the connection to {host} broke ({type(error).__name__})")
+
+
+@contextmanager
+def parsing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise Fault("malformed", f"{what} is nested too deeply") from None
+    except ValueError as error:  # msgspec's messages give a position or a path, not the content
+        cause = "it is not UTF-8" if isinstance(error, UnicodeError) else error
+        raise Fault("malformed", f"{what} does not parse: {cause}") from None

@@ -19,6 +19,7 @@ from labelcache.kube.faults import Fault, network_fault, status_fault
 JSON = "application/json"
 
 _MAX_ERROR_BYTES = 64 * 1024
+_RENEWAL_PATIENCE = 60
 
 
 class Transport:
@@ -110,7 +111,12 @@ class Transport:
         async with self._connecting:
             if self._client is not refused or self._closed:
                 return
-            configuration = await self._credentials.load(again=refused is not None)
+            again = refused is not None
+            try:
+                async with asyncio.timeout(_RENEWAL_PATIENCE if again else None):  # a first login may be interactive
+                    configuration = await self._credentials.load(again=again)
+            except TimeoutError:
+                raise Fault("configuration", "renewing the credentials did not finish in time") from None
             host = str(URL(configuration.host).with_user(None))
             if self.host and host != self.host:
                 raise Fault("configuration", f"the configuration now points at {host}, not {self.host}; restart")

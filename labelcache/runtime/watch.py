@@ -11,10 +11,11 @@ from time import perf_counter
 from prometheus_client import CollectorRegistry
 
 from labelcache.errors import ScopeError, SelectorError, SyncError
-from labelcache.kube.collection import GRACE, SLICE, Collection
+from labelcache.kube.collection import GRACE, Collection
 from labelcache.kube.discovery import Discovery, ResourceType
 from labelcache.kube.faults import Fault
 from labelcache.kube.reflector import Reflector, Timing
+from labelcache.kube.stream import SLICE
 from labelcache.kube.transport import Transport
 from labelcache.metrics import Metrics
 from labelcache.objects.codec import Codec

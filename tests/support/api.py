@@ -12,7 +12,7 @@ class ApiError(Exception):
     def __init__(self, code, body):
         super().__init__(code, body)
         self.code = code
-        self.body = body
+        self.status = json.loads(body) if body.startswith("{") else {}
 
 
 def collection_of(obj):

@@ -28,6 +28,7 @@ class Rule:
 def status(code, retry_after=None, **fields):
     """A fault: answer with this status."""
     body = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, **fields}
+    retry_after = retry_after or fields.get("details", {}).get("retryAfterSeconds")
     return lambda: web.json_response(
         body, status=code, headers={"Retry-After": str(retry_after)} if retry_after else {}
     )

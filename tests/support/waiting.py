@@ -22,6 +22,15 @@ async def eventually(condition, timeout=20):
         await asyncio.sleep(0.02)
 
 
+def is_stale(informer):
+    """Why it refuses reads, or ""."""
+    try:
+        len(informer)
+    except StaleError as error:
+        return str(error)
+    return ""
+
+
 async def converged(informer, api, path, timeout=20, **query):
     """Wait until the informer holds the server's objects, whole and in order."""
 
