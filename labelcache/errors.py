@@ -29,6 +29,10 @@ class ScopeError(LabelCacheError):
     """The question is about something that the informer does not watch."""
 
 
+class WaitTimeout(LabelCacheError, TimeoutError):
+    """A wait ran out of time."""
+
+
 def quoted(value: object, limit: int = 80) -> str:
     """Outside text, made safe for a message: bounded, with control characters escaped."""
     if not isinstance(value, str):

@@ -21,6 +21,7 @@ from prometheus_client.utils import floatToGoString
 Labels = tuple[str, ...]
 
 QUERY_SECONDS = (1e-6, 2.5e-6, 5e-6, 1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.1, 1.0)
+WORK_SECONDS = (1e-4, 1e-3, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 300.0)
 RESULT_SIZES = (0, 1, 10, 100, 1_000, 10_000, 100_000)
 
 
@@ -34,12 +35,15 @@ _RESOURCE = ("cache", "resource")
 HISTOGRAMS = {
     "query_duration_seconds": Family("Time to answer a query, or to refuse it.", (*_RESOURCE, "operation")),
     "query_result_size": Family("Objects in the answer to a query.", (*_RESOURCE, "operation")),
+    "workqueue_wait_seconds": Family("Time from a key being ready to its reconcile starting.", ("queue",)),
+    "workqueue_work_seconds": Family("Time that a reconcile took.", ("queue",)),
 }
 COUNTERS = {
     "events": Family("Watch events received.", (*_RESOURCE, "type")),
     "listed_objects": Family("Objects received in lists.", _RESOURCE),
     "relists": Family("Full lists begun.", (*_RESOURCE, "reason")),
     "errors": Family("Failed lists, watches and probes.", (*_RESOURCE, "reason")),
+    "workqueue_retries": Family("Reconciles that raised.", ("queue",)),
 }
 GAUGES = {
     "objects": Family("Objects cached.", _RESOURCE),
@@ -48,6 +52,8 @@ GAUGES = {
     "synced": Family("1 once the first sync has finished.", _RESOURCE, min),
     "stale": Family("1 while a synced informer refuses reads.", _RESOURCE, max),
     "contact_age_seconds": Family("Time since the cache was last known to be current.", _RESOURCE, max),
+    "workqueue_depth": Family("Keys waiting for a worker.", ("queue",)),
+    "workqueue_delayed": Family("Keys waiting for a delay or a retry.", ("queue",)),
 }
 
 
@@ -93,8 +99,7 @@ class Metrics(dict[str, QueryMeter]):
         self.labels = labels
         self.gauges = gauges
         self._exporter = Exporter() if registry is None else _exporter_for(registry)
-        with self._exporter.lock:
-            self._exporter.sources.add(self)
+        self.open()
 
     def __missing__(self, operation: str) -> QueryMeter:
         meter = self[operation] = QueryMeter(self._exporter, (*self.labels, operation))
@@ -103,6 +108,16 @@ class Metrics(dict[str, QueryMeter]):
     def count(self, name: str, *labels: str, amount: int = 1) -> None:
         with self._exporter.lock:
             self._exporter.counters[name, self.labels + labels] += amount
+
+    def observe(self, name: str, seconds: float) -> None:
+        with self._exporter.lock:
+            histogram = self._exporter.histogram(name, self.labels, WORK_SECONDS)
+            histogram.counts[bisect_left(WORK_SECONDS, seconds)] += 1
+            histogram.total += seconds
+
+    def open(self) -> None:
+        with self._exporter.lock:
+            self._exporter.sources.add(self)
 
     def close(self) -> None:
         """Withdraw the gauges. Counters stay, so that they never fall while another user shares them."""

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labelcache.kube.backoff import Backoff
+from labelcache.backoff import Backoff
 from labelcache.kube.collection import precedes
 from labelcache.kube.faults import Fault
 from labelcache.kube.stream import MAX_EVENT_BYTES, Batches, LineSplitter

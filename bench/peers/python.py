@@ -29,8 +29,10 @@ class LabelCache:
         return self.informer.get(key)["metadata"]["annotations"]
 
     def relisted(self):
-        (reflector,) = self.informer._watch.reflectors
-        return reflector.lists_done > 1
+        from prometheus_client import REGISTRY
+
+        listed = REGISTRY.get_sample_value("labelcache_listed_objects_total", {"cache": "default", "resource": "pods"})
+        return listed == 2 * len(self.informer)
 
 
 class ListCalls:

@@ -24,7 +24,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Protocol
 
-from labelcache.kube.backoff import Backoff
+from labelcache.backoff import Backoff
 from labelcache.kube.collection import GRACE, Collection, precedes
 from labelcache.kube.discovery import Discovery, ResourceType, UnknownResource
 from labelcache.kube.faults import Fault
@@ -47,7 +47,7 @@ class Staging(Protocol):
 class Sink(Protocol):
     metrics: Metrics
 
-    def submit(self, updates: list[Update]) -> None: ...
+    def submit(self, updates: list[Update], after_version: str) -> None: ...
 
     def stage(self, collection: Collection) -> Staging: ...
 
@@ -73,7 +73,6 @@ class Reflector:
         self.contact = -math.inf
         self.fault: Fault | None = None  # the latest since the last contact
         self.watched = False  # a watch has been accepted, so the permissions are known to be enough
-        self.lists_begun = self.lists_done = 0
         self._sink = sink
         self._discovery = discovery
         self._timing = timing
@@ -110,7 +109,6 @@ class Reflector:
 
     async def _list(self, reason: str) -> None:
         self._sink.metrics.count("relists", reason)
-        self.lists_begun += 1
         try:
             await self._list_in_pages(PAGE_SIZE)
         except Fault as fault:
@@ -119,7 +117,6 @@ class Reflector:
             # The continue token expired. Going on would mix two states; one request cannot be overtaken.
             self._sink.metrics.count("errors", "continue_expired")
             await self._list_in_pages(None)
-        self.lists_done = self.lists_begun
         self._list_because = None
         self._silent_watches = 0
         self._watch_ended = None
@@ -166,7 +163,7 @@ class Reflector:
                 for kind, count in Counter(types).items():
                     self._sink.metrics.count("events", kind.lower(), amount=count)
                 if updates or precedes(self.version, version):
-                    self._sink.submit(updates)
+                    self._sink.submit(updates, self.version)
                     self.version = version
                     await self._sink.settle()
                     self._made_contact(perf_counter())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,11 @@ from labelcache.objects.resource import Resource
 
 def is_model(value: object) -> bool:
     return hasattr(value, "openapi_types") and hasattr(value, "attribute_map")
+
+
+def kind_of_model(obj: object) -> str:
+    """The items of a list have no `kind`, but the name of a model's class says it. "" for anything else."""
+    return re.sub(r"^[A-Za-z]*?V[0-9]+((alpha|beta)[0-9]+)?", "", type(obj).__name__) if is_model(obj) else ""
 
 
 def one_level(value: Any) -> Any:

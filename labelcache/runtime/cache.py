@@ -14,8 +14,8 @@ from weakref import WeakSet
 from kubernetes_asyncio.client import ApiClient
 from prometheus_client import REGISTRY, CollectorRegistry
 
+from labelcache.backoff import Backoff
 from labelcache.errors import SyncError, quoted
-from labelcache.kube.backoff import Backoff
 from labelcache.kube.credentials import CallersCredentials, OwnCredentials, RenewHook
 from labelcache.kube.discovery import Discovery, ResourceType, UnknownResource
 from labelcache.kube.faults import Fault
@@ -124,7 +124,7 @@ class Cache:
             if isinstance(error, TimeoutError):
                 raise SyncError(f"timed out after {timeout:g} s syncing {watch.trouble()}") from None
             raise
-        return Informer(watch, self._release, metered=self._options.registry is not None)
+        return Informer(watch, self._release)
 
     async def resolve(self, resource: str) -> ResourceType:
         """What a name means on this cluster. It asks once, and raises SyncError rather than wait."""

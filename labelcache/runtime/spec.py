@@ -10,7 +10,7 @@ from labelcache.errors import ScopeError, SelectorError, quoted
 from labelcache.kube.discovery import ResourceType
 from labelcache.selectors.fields import Fields, fields_of, format_fields, parse_fields
 from labelcache.selectors.parser import parse_labels
-from labelcache.selectors.requirement import NAMESPACE
+from labelcache.selectors.requirement import NAMESPACE, Field, one_of
 from labelcache.selectors.selector import Selector, SelectorLike, terms_of
 from labelcache.store.scope import Scope
 
@@ -52,7 +52,14 @@ class Spec:
 
     def scope(self, resource: ResourceType) -> Scope:
         fields = fields_of(resource.group, resource.kind)
-        return Scope(str(resource), resource.namespaced, self.namespaces, self.metadata_only, fields)
+        return Scope(str(resource), resource.namespaced, self.namespaces, self.metadata_only, resource.kind, fields)
+
+    def selector(self, resource: ResourceType) -> Selector:
+        """The labels and fields. A custom resource's selectable fields are paths, and read as "" when absent."""
+        known = fields_of(resource.group, resource.kind)
+        clauses = parse_fields(self.fields)
+        term = tuple(one_of(known.get(name, Field(name, "")), values, negated) for name, values, negated in clauses)
+        return Selector._from((term,)) & self.labels
 
 
 def _namespaces(namespace: str | Iterable[str] | None) -> frozenset[str] | None:

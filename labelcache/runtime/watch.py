@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import math
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry
 
@@ -19,15 +21,25 @@ from labelcache.kube.stream import SLICE
 from labelcache.kube.transport import Transport
 from labelcache.metrics import Metrics
 from labelcache.objects.codec import Codec
-from labelcache.objects.resource import Update
+from labelcache.objects.resource import Deleted, Update
+from labelcache.runtime.events import EventStream
 from labelcache.runtime.spec import Spec
-from labelcache.store.reader import Lease
+from labelcache.store.guard import Guard, Lease
 from labelcache.store.relist import Relist
 from labelcache.store.table import Table
 
 # Before the first sync, waiting does not cure these, except for a permission that is still taking effect.
 HOPELESS = {"bad_request", "unauthorized", "forbidden", "not_watchable", "client_closed", "configuration", "tls"}
 SETTLING_TIME = 1.0
+
+_REMOVALS_KEPT = 1024
+
+
+class Removal(NamedTuple):
+    """Lets a wait for a deletion tell one that has been seen from one that is still to come."""
+
+    namespace: str | None
+    after_version: str
 
 
 @dataclass(frozen=True)
@@ -49,10 +61,14 @@ class Watch:
         self.spec = spec
         self.table = Table(spec.scope(resource), Codec(metadata_only=spec.metadata_only))
         self.lease = Lease(-math.inf, self._why_stale)
+        self.selector = spec.selector(resource)
+        self.streams: set[EventStream] = set()
+        self.removals: OrderedDict[str, Removal] = OrderedDict()  # the latest, by uid
         self.users = 0
         self.synced = False
         self.stopped = False
         self._max_staleness = math.inf if options.max_staleness is None else options.max_staleness
+        self._metered = options.registry is not None
         self._progress = asyncio.Event()
         self._started = perf_counter()
         # Contact on a quiet resource comes once a watch, so several must fit into max_staleness.
@@ -70,8 +86,13 @@ class Watch:
         self.metrics = Metrics(options.registry, (options.name, str(resource)), self._gauges)
         self.tasks = [asyncio.create_task(each.run(), name=f"labelcache {each}") for each in self.reflectors]
 
+    def new_guard(self) -> Guard:
+        return Guard(self.table, self.lease, self.metrics if self._metered else None)
+
     def stop(self) -> None:
         self.stopped = True
+        for stream in list(self.streams):
+            stream.close()
         for task in self.tasks:
             task.cancel()
         self.metrics.close()
@@ -134,7 +155,12 @@ class Watch:
 
     # What follows is the reflectors' Sink.
 
-    def submit(self, updates: list[Update]) -> None:
+    def submit(self, updates: list[Update], after_version: str) -> None:
+        for update in updates:
+            if type(update) is Deleted:
+                self.removals[update.final.uid] = Removal(update.final.namespace, after_version)
+                if len(self.removals) > _REMOVALS_KEPT:
+                    self.removals.popitem(last=False)
         self.table.submit(updates)
 
     def stage(self, collection: Collection) -> Relist:
@@ -156,5 +182,8 @@ class Watch:
             self.lease.expires = min(each.contact for each in reflectors) + self._max_staleness
         else:
             self.lease.expires = -math.inf
+        if ended or any(column.failures for column in list(self.table.derived.values())):  # so that they raise
+            for stream in list(self.streams):
+                stream.wakeup.set()
         self._progress.set()
         self._progress.clear()

@@ -45,24 +45,25 @@ KIND_FIELDS: dict[tuple[str, str], dict[str, Field]] = {
         **_texts("status.phase", "status.podIP", "status.nominatedNodeName"),
         "spec.host": Field("spec.nodeName", ""),
         "spec.hostNetwork": Field("spec.hostNetwork", "false"),
+        "status.podIPs": Field("status.podIPs.nowhere", ""),  # the server accepts it, and never fills it in
     },
     ("", "ReplicationController"): {"status.replicas": Field("status.replicas", "0")},
     ("", "Secret"): _texts("type"),
     ("", "Service"): _texts("spec.clusterIP", "spec.type"),
-    ("apps", "ReplicaSet"): {"status.replicas": Field("status.replicas", "0")},
     ("batch", "Job"): {"status.successful": Field("status.succeeded", "0")},
     ("certificates.k8s.io", "CertificateSigningRequest"): _texts("spec.signerName"),
     ("certificates.k8s.io", "ClusterTrustBundle"): _texts("spec.signerName"),
     ("certificates.k8s.io", "PodCertificateRequest"): _texts("spec.signerName", "spec.podName", "spec.nodeName"),
-    ("coordination.k8s.io", "LeaseCandidate"): _texts("spec.leaseName"),
     ("events.k8s.io", "Event"): {**_event_fields("regarding"), **_texts("reportingController")},
     ("resource.k8s.io", "ResourceSlice"): _texts("spec.nodeName", "spec.driver"),
 }
+_NO_NAMESPACE_FIELD = {("", "Namespace"), ("", "Node"), ("resource.k8s.io", "ResourceSlice")}
 ALL_FIELDS = COMMON_FIELDS | {name: field for fields in KIND_FIELDS.values() for name, field in fields.items()}
 
 
 def fields_of(group: str, kind: str) -> dict[str, Field]:
-    return COMMON_FIELDS | KIND_FIELDS.get((group, kind), {})
+    name_only = group == "certificates.k8s.io" or (group, kind) in _NO_NAMESPACE_FIELD
+    return ({"metadata.name": NAME} if name_only else COMMON_FIELDS) | KIND_FIELDS.get((group, kind), {})
 
 
 def parse_fields(fields: Fields) -> list[Clause]:

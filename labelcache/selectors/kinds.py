@@ -8,7 +8,7 @@ from typing import Any
 from labelcache.errors import SelectorError, quoted
 from labelcache.objects.paths import Steps, parse_path, walk
 from labelcache.objects.resource import Resource
-from labelcache.objects.wire import is_model, to_wire
+from labelcache.objects.wire import is_model, kind_of_model, to_wire
 from labelcache.selectors.requirement import NAMESPACE, Terms, one_of
 from labelcache.selectors.structured import parse_structure
 
@@ -31,22 +31,28 @@ def selector_of(obj: Any, path: str | None) -> Terms:
     document = document_of(obj)
     kind = _kind(obj, document)
     usual = SELECTOR_PATHS.get(kind)
-    steps = usual if path is None else parse_path(path)
-    if steps is None:
-        what = f"where {quoted(kind)} keeps its selector" if kind else "the kind of this object"
-        raise SelectorError(f"cannot tell {what}; pass path=, such as path='spec.selector'")
+    steps = selector_steps(kind, path)
     found = find(document, steps)
     if steps != usual and not found and steps[-1] in ("nodeSelector", "node_selector"):
         found = [{}]  # no node selector means any node
     elif steps == usual:
         found = _by_the_rules_of(kind, document, found)
     terms = tuple(term for structure in found for term in parse_structure(structure))
-    namespace = find(document, ("metadata", "namespace"))
+    namespace = [document.namespace] if isinstance(document, Resource) else find(document, ("metadata", "namespace"))
     if not any(namespace):
         return terms
     # At another path the selector may be for nodes or namespaces, which are in no namespace.
-    within = one_of(NAMESPACE, namespace if steps == usual else [*namespace, ""])
+    within = one_of(NAMESPACE, [str(namespace[0])] if steps == usual else [str(namespace[0]), ""])
     return tuple((*term, within) for term in terms)
+
+
+def selector_steps(kind: str, path: str | None) -> Steps:
+    if path is not None:
+        return parse_path(path)
+    if kind not in SELECTOR_PATHS:
+        what = f"where {quoted(kind)} keeps its selector" if kind else "the kind of this object"
+        raise SelectorError(f"cannot tell {what}; pass path=, such as path='spec.selector'")
+    return SELECTOR_PATHS[kind]
 
 
 def document_of(obj: Any) -> Resource | dict[str, Any]:
@@ -77,8 +83,8 @@ def _by_the_rules_of(kind: str, document: Resource | dict[str, Any], found: list
 
 
 def _kind(obj: Any, document: Resource | dict[str, Any]) -> str:
-    if is_model(obj):  # the items of a list have no `kind`, but their class says it
-        return re.sub(r"^V[0-9]+((alpha|beta)[0-9]+)?", "", type(obj).__name__)
+    if is_model(obj):
+        return kind_of_model(obj)
     kind = "".join(map(str, find(document, ("kind",))))
     group = "".join(map(str, find(document, ("apiVersion",)))).rpartition("/")[0]
     return kind if group in _GROUPS else f"{kind}.{group}"  # Knative's Service is not a Service

@@ -36,7 +36,8 @@ def compile_query(table: Table, query: Query) -> Terms:
         on_fields = tuple(
             [one_of(_field_key(table, name), values, negated) for name, values, negated in parse_fields(fields)]
         )
-        table.scope.check_terms((on_fields,))
+        if table.scope.namespaces:
+            table.scope.check_terms((on_fields,))
         extra += on_fields
     if owner is not None:
         extra += (Requirement(OWNER, frozenset((_uid_of(table, owner),))),)
@@ -128,6 +129,6 @@ def get(table: Table, request: tuple[str, str | None]) -> Resource | None:
         scope.check_namespace(namespace)
         return table.get(f"{namespace}/{name}")
     found = table.get(name)
-    if found is None and (scope.namespaced or any(table.index.namespaces.postings)):
+    if found is None and table.holds_namespaced_objects():
         raise ScopeError(f"{quoted(name)} could be in any namespace; pass namespace=, or a namespace/name key")
     return found

@@ -3,42 +3,26 @@
 from __future__ import annotations
 
 import builtins
-import math
-from collections.abc import Callable, Mapping
-from time import perf_counter
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
-from labelcache.errors import StaleError
 from labelcache.objects.resource import Resource
 from labelcache.selectors.fields import Fields
 from labelcache.selectors.selector import SelectorLike
-from labelcache.store import query
+from labelcache.store import query, reverse
 from labelcache.store.derived import Extractor
+from labelcache.store.guard import Guard
 from labelcache.store.planner import Plan
-from labelcache.store.table import Table
-
-if TYPE_CHECKING:
-    from labelcache.metrics import QueryMeter
-
-A = TypeVar("A")
-T = TypeVar("T")
-
-
-class Lease:
-    """The right to answer, until a moment on the `perf_counter` clock. Reads check it, so no timer has to fire."""
-
-    def __init__(self, expires: float = math.inf, why_not: Callable[[], str] = str) -> None:
-        self.expires = expires
-        self.why_not = why_not
+from labelcache.store.view import View
 
 
 class Reader:
     """Reads do no I/O, are safe from any thread, and never see half of an update."""
 
-    def __init__(self, table: Table, lease: Lease, meters: Mapping[str, QueryMeter] | None = None) -> None:
-        self._table = table
-        self._lease = lease
-        self._meters = meters
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._table = guard.table
+        self._read = guard.read
 
     def list(
         self, selector: SelectorLike = "", *, namespace: str | None = None, fields: Fields = None, owner: Any = None
@@ -77,6 +61,29 @@ class Reader:
         """The object with this name, or this `namespace/name` key; None if there is none. O(1)."""
         return self._read("get", query.get, (name_or_key, namespace), bool)
 
+    def view(
+        self,
+        selector: SelectorLike = "",
+        *,
+        namespace: str | None = None,
+        fields: Fields = None,
+        owner: Any = None,
+        sums: Mapping[str, str | Extractor] | None = None,
+    ) -> View:
+        """A standing query. `sums` names paths or functions that give quantities; `len` and `sum` are then O(1).
+
+        >>> with pods.view("app=web", sums={"cpu": "spec.containers[*].resources.requests.cpu"}) as web:
+        ...     print(len(web), web.sum("cpu"))
+        """
+        return View(self._guard, (selector, namespace, fields, owner), sums or {})
+
+    def selecting(self, obj: Any, *, path: str | None = None) -> builtins.list[Resource]:
+        """The objects whose `Selector.of(each, path)` selects `obj`. The first call builds the index, in O(n).
+
+        >>> services.selecting(pod)
+        """
+        return self._read("selecting", reverse.selecting, (obj, path), len)
+
     def add_index(self, name: str, path_or_function: str | Extractor) -> None:
         """Index a path, or a function that gives a string, several or None. Query it as `fields={name: value}`. O(n).
 
@@ -89,20 +96,3 @@ class Reader:
 
     def __bool__(self) -> bool:
         return True
-
-    def _read(self, operation: str, answer: Callable[[Table, A], T], request: A, size_of: Callable[[T], int]) -> T:
-        started = perf_counter()
-        table = self._table
-        size = None
-        try:
-            with table.lock:
-                if started > self._lease.expires:
-                    raise StaleError(self._lease.why_not())
-                if table.pending:
-                    table.settle()
-                result = answer(table, request)
-            size = size_of(result)
-            return result
-        finally:
-            if self._meters is not None:
-                self._meters[operation].observe(perf_counter() - started, size)

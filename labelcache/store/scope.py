@@ -20,6 +20,7 @@ class Scope:
     namespaced: bool | None = None
     namespaces: frozenset[str] | None = None  # None is all of them
     metadata_only: bool = False
+    kind: str | None = None
     fields: Mapping[str, Field] = field(default_factory=lambda: ALL_FIELDS)
 
     def check_path(self, path: str) -> None:

@@ -11,7 +11,8 @@ from labelcache.objects.codec import Codec, Sections, sections_of
 from labelcache.objects.resource import Deleted, Resource, Update
 from labelcache.selectors.fields import ALL_FIELDS, fields_of
 from labelcache.store import query
-from labelcache.store.reader import Lease, Reader
+from labelcache.store.guard import Guard, Lease
+from labelcache.store.reader import Reader
 from labelcache.store.scope import Scope
 from labelcache.store.table import Table
 
@@ -25,7 +26,7 @@ class Store(Reader):
     """
 
     def __init__(self, objects: Iterable[Any] = ()) -> None:
-        super().__init__(Table(Scope(), Codec()), Lease())
+        super().__init__(Guard(Table(Scope(), Codec()), Lease()))
         self._kinds: set[object] = set()
         if isinstance(objects, Mapping):
             raise ObjectError("Store takes several objects; pass [obj], or the items of a list response")

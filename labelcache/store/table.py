@@ -4,20 +4,26 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from labelcache.errors import SelectorError, quoted
 from labelcache.objects.codec import Codec
 from labelcache.objects.paths import parse_path
 from labelcache.objects.resource import Deleted, Resource, Update
 from labelcache.selectors.fields import is_field_name, values_of
-from labelcache.selectors.requirement import Custom, Field, Key
+from labelcache.selectors.requirement import Custom, Field, Key, Terms
 from labelcache.store.derived import DerivedColumn, Extractor
 from labelcache.store.index import Column, Index
 from labelcache.store.order import Order
+from labelcache.store.router import Router
 from labelcache.store.scope import Scope
+
+
+class Subscriber(Protocol):
+    def notify(self, row: int, before: Resource | None, after: Resource | None, update: Update) -> None:
+        """`before` and `after` are None where the object is outside the subscriber's query."""
 
 
 class Table:
@@ -36,6 +42,10 @@ class Table:
         self.index = Index()
         self.derived: dict[Key, DerivedColumn] = {}
         self.custom: dict[str, str | Extractor] = {}  # what each added index was made from
+        self.router: Router[Subscriber] = Router()
+        self.abandoned: deque[Subscriber] = deque()  # to be unsubscribed; may be added to without the lock
+        self.reverse: dict[str | None, Any] = {}  # the indexes of selecting(), by path
+        self.when_settled: set[Callable[[], None]] = set()
         self.pending: deque[Update] = deque()
         self.answers: dict[Any, Any] = {}  # small recent answers, good until the next change
         self._free_rows: list[int] = []
@@ -47,11 +57,26 @@ class Table:
     def settle(self, limit: int = -1) -> bool:
         """Apply what was submitted, or `limit` updates of it. Returns whether some are left."""
         with self.lock:
+            self._drop_abandoned()
             pending = self.pending
             while pending and limit:
                 self._apply(pending.popleft())
                 limit -= 1
+            while self.when_settled and not pending:
+                self.when_settled.pop()()
             return bool(pending)
+
+    def subscribe(self, subscriber: Subscriber, terms: Terms) -> None:
+        self._drop_abandoned()
+        self.router.add(subscriber, terms)
+
+    def holds_namespaced_objects(self) -> bool:
+        return self.scope.namespaced or any(self.index.namespaces.postings)
+
+    def check(self, keys: Iterable[Key]) -> None:
+        """Raise if an index on one of these keys has failed on some object."""
+        for key in keys:
+            self.column(key)
 
     def get(self, key: str) -> Resource | None:
         row = self.rows.get(key)
@@ -127,19 +152,39 @@ class Table:
         self.index.add(row, new.namespace, new.labels)
         for column in self.derived.values():
             column.put(row, new)
+        for subscriber in self._subscribers(row, new):
+            subscriber.notify(row, None, new, new)
 
     def _replace(self, row: int, old: Resource, new: Resource) -> None:
+        before = self._subscribers(row, old)
         self.order.replace(row, new)
-        if old.labels is not new.labels:
+        moved = old.labels is not new.labels
+        if moved:
             self.index.relabel(row, old.labels, new.labels)
         for column in self.derived.values():
-            column.put(row, new, old)
+            moved |= column.put(row, new, old)
+        after = self._subscribers(row, new) if moved else before
+        for subscriber in after:
+            subscriber.notify(row, old if subscriber in before else None, new, new)
+        for subscriber in before:
+            if subscriber not in after:
+                subscriber.notify(row, old, None, new)
 
     def _remove(self, row: int, deleted: Deleted) -> None:
         old = self.order.objects[row]
+        before = self._subscribers(row, old)
         self.index.remove(row, old.namespace, old.labels)
         for column in self.derived.values():
             column.drop(row)
         self.order.remove(row)
         del self.rows[old.key]
         self._free_rows.append(row)
+        for subscriber in before:
+            subscriber.notify(row, old, None, deleted)
+
+    def _subscribers(self, row: int, resource: Resource) -> Collection[Subscriber]:
+        return self.router.match(resource.labels, partial(self.values, row)) if self.router.targets else ()
+
+    def _drop_abandoned(self) -> None:
+        while self.abandoned:
+            self.router.discard(self.abandoned.popleft())

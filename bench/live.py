@@ -1,0 +1,134 @@
+"""Reverse lookup, many views, fields and owners, and the delay to a subscriber."""
+
+import asyncio
+import contextlib
+import random
+from collections import Counter
+from functools import partial
+from time import perf_counter, process_time
+
+import aiohttp
+
+from bench.datasets import dataset
+from bench.measure import duration, percentile, typical
+from bench.replay import Replay
+from labelcache import Cache, Store
+
+SELECTORS = [{"env": "prod", "app": f"app-{number}"} for number in range(10_000)]
+
+
+def selecting(report):
+    services = [
+        {"kind": "Service", "metadata": {"name": each["app"], "namespace": "shared"}, "spec": {"selector": each}}
+        for each in SELECTORS
+    ]
+    store = Store(services)
+    candidates = Store(dataset("pods", 10_000)).list("env=prod", namespace="shared")
+    pods = random.Random(0).sample(candidates, 300)
+    prepared = [(service, service["spec"]["selector"].items()) for service in services]
+
+    def scan(pod):
+        labels = pod.labels.items()
+        return [service for service, selector in prepared if selector <= labels]
+
+    assert all(store.selecting(pod) == scan(pod) != [] for pod in pods[:20])
+    ours, theirs = (typical(partial(find, pod) for pod in pods) for find in (store.selecting, scan))
+    cell = report.check("selecting", theirs / ours, at_least=100)
+    return [["`selecting` among 10,000 selectors, against a scan", f"{cell}; {duration(ours)}"]]
+
+
+async def burst(server, pods, data, kind):
+    """CPU seconds to ingest 30,000 events."""
+    marker = f"m{random.getrandbits(32)}"
+    server.control("prepare", kind=kind, count=30_000, marker=marker)
+    started = process_time()
+    server.control("release")
+    while pods.get(data.keys[0]).field("metadata.annotations.marker") != marker:
+        await asyncio.sleep(0.01)
+    return process_time() - started
+
+
+async def views(report, server, pods, data):
+    rows = []
+    for kind in ("status", "labels"):
+        without, with_views = [], []
+        for _ in range(2):
+            without.append(await burst(server, pods, data, kind))
+            with contextlib.ExitStack() as stack:
+                opened = [stack.enter_context(pods.view(selector)) for selector in SELECTORS]
+                with_views.append(await burst(server, pods, data, kind))
+                assert sum(map(len, opened)) > len(pods) / 2
+        cell = report.check(f"views, {kind}", min(with_views) / min(without), at_most=1.5)
+        rows.append([f"Ingest of changes to {kind} with 10,000 views, against none", cell])
+    return rows
+
+
+def fields_and_owners(report, data):
+    """Each pod gets labels that repeat its node and its owner, so that both queries have the same results."""
+    nodes, owners = Counter(), Counter()
+
+    def mirrored(pod):
+        node, owner = pod["spec"]["nodeName"], pod["metadata"]["ownerReferences"][0]["uid"]
+        nodes[node] += 1
+        owners[owner] += 1
+        pod["metadata"]["labels"] |= {"node": node, "owner": owner}
+        return pod
+
+    store, rows = Store(map(mirrored, data)), []
+    for what, values, by_field, label in (
+        ("`spec.nodeName`", nodes, lambda value: {"fields": f"spec.nodeName={value}"}, "node"),
+        ("owner", owners, lambda value: {"owner": value}, "owner"),
+    ):
+        first, *chosen = random.Random(0).sample(sorted(values), 2000)
+        build = typical([partial(store.list, **by_field(first))])
+        assert store.list(**by_field(first)) == store.list(f"{label}={first}") != []
+        ours = typical(partial(store.list, **by_field(value)) for value in chosen[:1000])
+        theirs = typical(partial(store.list, f"{label}={value}") for value in chosen[1000:])
+        cell = report.check(f"query by {what}", ours / theirs, at_most=2)
+        rows.append(
+            [f"Query by {what}, against one by label", f"{cell}; {duration(ours)}, the first {duration(build)}"]
+        )
+    return rows
+
+
+async def delay(server, pods, subscribers, selector):
+    """From the moment that an event's bytes reach aiohttp's buffer, to each subscriber that it concerns."""
+    arrival, delays = [0.0], []
+    feed = aiohttp.StreamReader.feed_data
+
+    def noting_arrival(*arguments):
+        arrival[0] = perf_counter()
+        return feed(*arguments)
+
+    async def subscribe(number):
+        async with pods.events(selector(number), initial=False) as events:
+            async for _ in events:
+                delays.append(perf_counter() - arrival[0])
+
+    tasks = [asyncio.create_task(subscribe(number)) for number in range(subscribers)]
+    server.control("prepare", kind="status", count=300, marker="delay")
+    aiohttp.StreamReader.feed_data = noting_arrival
+    try:
+        await asyncio.to_thread(server.control, "release", rate=50)
+        await asyncio.sleep(0.1)
+    finally:
+        aiohttp.StreamReader.feed_data = feed
+        for task in tasks:
+            task.cancel()
+    return f"p50 {duration(percentile(delays, 0.5))}, p99 {duration(percentile(delays, 0.99))}"
+
+
+async def run(report):
+    rows = selecting(report) + fields_and_owners(report, dataset("pods", 100_000))
+    data = dataset("pods", 10_000)
+    with Replay(data) as server:
+        async with Cache(kubeconfig=server.kubeconfig) as cache:
+            pods = await cache.informer("pods")
+            rows += await views(report, server, pods, data)
+            for what, count, selector in (
+                ("1 subscriber", 1, lambda _: ""),
+                ("1,000 subscribers, one app each", 1000, "app=app-{}".format),
+                ("1,000 subscribers, all to everything", 1000, lambda _: ""),
+            ):
+                rows.append([f"Delay from an event's arrival: {what}", await delay(server, pods, count, selector)])
+    report.table("Live queries", ["", "measured (target)"], rows)

@@ -1,0 +1,52 @@
+"""Tracks which Ready pods each Service selects, as the EndpointSlice controller does.
+
+python docs/examples/service_endpoints.py
+"""
+
+import asyncio
+
+from labelcache import Cache, Selector, WorkQueue
+
+
+def is_ready(pod):
+    status = pod.get("status", {})
+    running = status.get("podIP") and status.get("phase") not in ("Succeeded", "Failed")
+    ready = any(each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions", ()))
+    return bool(running and ready and not pod.field("metadata.deletionTimestamp"))
+
+
+async def track(cache, publish):
+    """Calls publish(service_key, pod_names) whenever they may have changed; the names are None once it is deleted."""
+    pods = await cache.informer("pods")
+    services = await cache.informer("services")
+    pods.add_index("ready", is_ready)
+    queue = WorkQueue("endpoints")
+
+    async def reconcile(key):
+        service = services.get(key)
+        publish(key, service and [pod.name for pod in pods.list(Selector.of(service), fields={"ready": True})])
+
+    async def follow_services():
+        async with services.events() as events:
+            async for event in events:
+                queue.add(event.object.key)
+
+    async def follow_pods():
+        async with pods.events(fields={"ready": True}, initial=False) as events:
+            async for event in events:
+                for pod in filter(None, (event.old, event.object)):
+                    for service in services.selecting(pod):
+                        queue.add(service.key)
+
+    async with asyncio.TaskGroup() as tasks:
+        for job in (follow_pods(), follow_services(), queue.run(reconcile, workers=2)):
+            tasks.create_task(job)
+
+
+async def main():
+    async with Cache() as cache:
+        await track(cache, print)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

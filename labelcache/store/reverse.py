@@ -1,0 +1,62 @@
+"""Which objects select a given one: the Services of a pod, say."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pyroaring import BitMap
+
+from labelcache.errors import LabelCacheError, ObjectError, ScopeError
+from labelcache.objects.resource import Resource, Update
+from labelcache.objects.wire import metadata_of
+from labelcache.selectors.kinds import selector_of, selector_steps
+from labelcache.store.derived import Failures
+from labelcache.store.router import Router
+from labelcache.store.table import Table
+
+
+class _Selectors:
+    """A router of a table's rows, each under the selector that its object holds."""
+
+    def __init__(self, table: Table, path: str | None) -> None:
+        if table.scope.kind or path is not None:
+            selector_steps(table.scope.kind or "", path)
+        table.scope.check_path(path or "spec")
+        self.router: Router[int] = Router()
+        self.failures = Failures("reading the selector")
+        self._path = path
+        for row in table.index.rows:
+            resource = table.order.objects[row]
+            self.notify(row, None, resource, resource)
+        table.subscribe(self, ((),))
+
+    def notify(self, row: int, before: Resource | None, after: Resource | None, update: Update) -> None:
+        self.router.discard(row)
+        self.failures.pop(row, None)
+        if after is not None:
+            try:
+                self.router.add(row, selector_of(after, self._path))
+            except LabelCacheError as error:
+                self.failures.record(row, after, error)
+
+
+def selecting(table: Table, request: tuple[Any, str | None]) -> list[Resource]:
+    obj, path = request
+    if isinstance(obj, Resource):
+        labels, namespace = obj.labels, obj.namespace
+    else:
+        metadata = metadata_of(obj)
+        labels, namespace = metadata.get("labels") or {}, metadata.get("namespace")
+        if not isinstance(labels, Mapping) or not all(isinstance(value, str) for value in labels.values()):
+            raise ObjectError("metadata.labels must map strings to strings")
+    if not namespace and path is None and table.holds_namespaced_objects():
+        raise ScopeError("the object has no namespace, and a selector applies only within its own")
+    if namespace and table.scope.namespaced:
+        table.scope.check_namespace(namespace)
+    selectors = table.reverse.get(path)
+    if selectors is None:
+        selectors = table.reverse[path] = _Selectors(table, path)
+    selectors.failures.check()
+    where = (namespace or "",)
+    return table.order.sorted(BitMap(selectors.router.match(labels, lambda _: where)))

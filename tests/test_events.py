@@ -1,0 +1,159 @@
+import asyncio
+
+import pytest
+
+from labelcache import ObjectError, StaleError, WaitTimeout
+from tests.support.objects import config_map, names, pod
+from tests.support.waiting import converged
+
+
+def drain(events):
+    return list(iter(events.take, None))
+
+
+def summary(events):
+    return [(event.type, event.object.name, event.gone) for event in drain(events)]
+
+
+def web(name, version="1"):
+    return pod(name, labels={"app": "web", "v": version})
+
+
+@pytest.fixture
+async def pods(fake):
+    fake.apply(web("b"))
+    fake.apply(web("a"))
+    fake.apply(pod("db"))
+    return await fake.cache().informer("pods")
+
+
+async def test_replay_then_changes(fake, pods):
+    async with pods.events("app=web") as events, pods.events(initial=False) as later:
+        assert [(await anext(events)).object.name for _ in range(2)] == ["a", "b"]
+        assert drain(later) == []
+        fake.apply(web("a", "2"))
+        event = await anext(events)
+        assert (event.type, event.old.labels["v"], event.object.labels["v"]) == ("modified", "1", "2")
+        fake.apply(web("db"))
+        fake.apply(pod("b"))
+        fake.delete("pods", "a")
+        await fake.settle()
+        assert summary(events) == [("added", "db", False), ("deleted", "b", False), ("deleted", "a", True)]
+
+
+async def test_a_deletion_carries_the_final_state(api, cache, ns):
+    made = await api.create(pod("p", ns, {"app": "web"}, nodeName="n"))
+    pods, narrow = (
+        await cache.informer("pods", namespace=ns),
+        await cache.informer("pods", namespace=ns, selector="app"),
+    )
+    async with pods.events(initial=False) as events, narrow.events(initial=False) as unsure:
+        final = await api.delete(made, gracePeriodSeconds=0)
+        for informer in (pods, narrow):
+            await informer.wait_for(lambda found: not found)
+        (event,) = drain(events)
+        assert (event.type, event.gone, event.old, event.object) == ("deleted", True, made, final)
+        assert summary(unsure) == [("deleted", "p", None)]
+
+
+async def test_a_slow_reader_gets_changes_merged(fake, pods):
+    async with pods.events("app=web", initial=False) as events:
+        for version in range(2, 300):
+            fake.apply(web("a", str(version)) if version % 2 else pod("a"))
+            fake.delete(fake.apply(web(f"brief-{version}")))
+            fake.delete("pods", "b")
+            fake.apply(web("b", str(version)))
+        await fake.settle()
+        seen = [(e.type, e.object.name, e.old and e.old.labels["v"], e.object.labels["v"]) for e in drain(events)]
+        assert seen == [("modified", "a", "1", "299"), ("deleted", "b", "1", "1"), ("added", "b", None, "299")]
+
+
+async def test_a_relist_emits_only_real_differences(real, api, relay, new_cache, ns):
+    maps = await new_cache(relay.url).informer("configmaps", namespace=ns)
+    path = f"/api/v1/namespaces/{ns}/configmaps"
+    made = {name: await api.create(config_map(name, ns)) for name in ("again", "gone", "moved", "same")}
+    await converged(maps, api, path)
+    async with maps.events(initial=False) as events:
+        await relay.go_down()
+        await api.delete(made["gone"])
+        await api.relabel(made["moved"], v="2")
+        await api.delete(made["again"])
+        await api.create(config_map("again", ns))
+        real.compact()
+        relay.heal()
+        await converged(maps, api, path)
+        assert summary(events) == [
+            ("deleted", "gone", True),
+            ("deleted", "again", True),
+            ("added", "again", False),
+            ("modified", "moved", False),
+        ]
+
+
+async def test_a_cancelled_or_failed_reader_loses_nothing_and_harms_nobody(fake, pods):
+    async with pods.events(initial=False) as events:
+        with pytest.raises(RuntimeError):
+            async with pods.events() as failing:
+                await anext(failing)
+                raise RuntimeError
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(anext(events), 0.01)
+        fake.apply(pod("new"))
+        assert (await anext(events)).object.name == "new"
+    assert not pods._table.router.targets
+
+
+@pytest.mark.parametrize("closing", ["informer", "cache"])
+async def test_closing_ends_the_stream(fake, closing):
+    cache = fake.cache()
+    pods, _keeps_the_watch_open = await cache.informer("pods"), await cache.informer("pods")
+    async with pods.events() as events:
+        reading = asyncio.create_task(anext(events, "ended"))
+        waiting = asyncio.create_task(pods.wait_for(bool))
+        await asyncio.sleep(0.01)
+        await (pods if closing == "informer" else cache).close()
+        assert await reading == "ended"
+        with pytest.raises(StaleError, match="closed"):
+            await waiting
+
+
+async def test_a_stream_must_be_opened(pods):
+    with pytest.raises(RuntimeError, match="async with"):
+        await anext(pods.events())
+
+
+async def test_a_stream_on_an_index_that_failed_raises_then_goes_on(fake, pods):
+    pods.add_index("v", lambda pod: str(int(pod.labels.get("v", "0"))))
+    async with pods.events(fields={"v": "5"}) as events:
+        fake.apply(web("bad", "five"))
+        with pytest.raises(ObjectError, match="default/bad"):
+            await anext(events)
+        fake.apply(web("bad", "05"))
+        await fake.settle()
+        assert summary(events) == [("added", "bad", False)]
+
+
+async def test_wait_for(fake, pods):
+    assert names(await pods.wait_for(lambda found: len(found) == 2, "app=web", timeout=0)) == ["a", "b"]
+    gone = asyncio.create_task(pods.wait_for(lambda found: not found, "app=web"))
+    fake.delete("pods", "a")
+    await fake.settle()
+    assert not gone.done()
+    fake.delete("pods", "b")
+    assert await gone == []
+
+
+async def test_a_timeout_says_what_was_awaited_and_seen(pods):
+    def all_gone(found):
+        return not found
+
+    with pytest.raises(WaitTimeout, match=r"0.05 s.*all_gone on pods matching 'app=web'.*2 objects, 'default/a'"):
+        await pods.wait_for(all_gone, "app=web", timeout=0.05)
+
+
+async def test_an_async_predicate_is_refused(pods):
+    async def never(found):
+        return False
+
+    with pytest.raises(TypeError, match="plain function"):
+        await pods.wait_for(never)

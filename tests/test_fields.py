@@ -1,0 +1,254 @@
+"""Fields, owners and custom indexes."""
+
+import itertools
+
+import pytest
+from kubernetes_asyncio.client import V1ConfigMap, V1ObjectMeta
+
+from labelcache import ObjectError, SelectorError, Store
+from labelcache.selectors.fields import ALL_FIELDS, KIND_FIELDS
+from tests.support.api import Api, ApiError
+from tests.support.objects import config_map, manifest, names, node, pod, secret, service
+
+
+@pytest.fixture
+def store():
+    def owned(name, uid, images, **spec):
+        containers = [{"image": image} for image in images]
+        metadata = {"ownerReferences": [{"uid": uid}, {"uid": "shared"}], "annotations": {"x.io/team": name[0]}}
+        return pod(name, labels={"app": uid}, metadata=metadata, containers=containers, **spec)
+
+    return Store(
+        [owned("a1", "a", ["x", "y", "x"], nodeName="n1"), owned("a2", "a", ["y"], nodeName="n2"), owned("b1", "b", [])]
+    )
+
+
+def test_fields_are_planned_with_labels_and_follow_writes(store):
+    assert [step.requirement for step in store.explain("app", fields="spec.nodeName=n1").steps] == [
+        "@spec.nodeName=n1",
+        "app",
+    ]
+    store.upsert(pod("a2", nodeName="n1"))
+    store.delete("default/a1")
+    assert names(store.list(fields={"spec.nodeName": "n1"})) == ["a2"]
+    assert names(store.list(fields={"spec.nodeName": ["", "n1"], "spec.hostNetwork": False})) == ["a2", "b1"]
+
+
+def test_owner(store):
+    assert names(store.list(owner="a")) == ["a1", "a2"]
+    assert names(store.list(owner={"metadata": {"uid": "b"}})) == ["b1"]
+    assert store.count("app=a", owner=V1ConfigMap(metadata=V1ObjectMeta(uid="shared"))) == 2
+    with pytest.raises(SelectorError, match="no uid"):
+        store.list(owner=pod("unsaved"))
+
+
+def test_custom_indexes_before_and_after_objects_arrive(store):
+    early = Store()
+    for each in (early, store):
+        each.add_index("image", "spec.containers[*].image")
+        each.add_index("image", "spec.containers[*].image")
+        each.add_index("team", 'metadata.annotations["x.io/team"]')
+        each.add_index("parts", lambda pod: None if pod.name == "b1" else set(pod.name))
+    for obj in store.list():
+        early.upsert(obj)
+    for each in (early, store):
+        assert names(each.list(fields={"image": "y"})) == ["a1", "a2"]
+        assert names(each.list(fields="image!=x,team=a")) == ["a2"]
+        assert names(each.list(fields={"parts": "1"})) == ["a1"]
+        each.delete("default/a1")
+        assert each.count(fields="image=x") == 0
+
+
+def test_a_function_that_raises_spoils_only_its_index_until_the_object_changes(store):
+    store.add_index("size", lambda pod: str(int(pod.labels.get("size", "0"))))
+    store.upsert(pod("bad", labels={"size": "hunter2"}))
+    store.upsert(pod("later"))
+    assert len(store.list(fields="spec.nodeName=")) == 3
+    for selector in ("", "app=none"):
+        with pytest.raises(ObjectError, match=r"'size' failed on 'default/bad': ValueError at .*test_fields") as caught:
+            store.list(selector, fields={"size": "0"})
+    assert "hunter2" not in str(caught.value) and caught.value.__context__ is None
+    store.upsert(pod("bad", labels={"size": "02"}))
+    assert names(store.list(fields="size=2")) == ["bad"]
+
+
+def test_a_path_to_something_that_is_not_a_value(store):
+    store.add_index("containers", "spec.containers")
+    with pytest.raises(ObjectError, match="a dict is not a string"):
+        store.list(fields="containers=x")
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ("spec.nodename=a", r"no field 'spec.nodename'.*metadata.name, .*spec.nodeName"),
+        ("type=Opaque", "no field 'type'"),
+        ("spec.nodeName = a", "no field 'spec.nodeName '"),
+        ("spec.nodeName", "expected ="),
+        ({"spec.nodeName": None}, "None"),
+        ({"spec.nodeName": 1.5}, "float"),
+        (["spec.nodeName=a"], "list"),
+    ],
+)
+def test_bad_fields(store, fields, message):
+    with pytest.raises(SelectorError, match=message):
+        store.list(fields=fields)
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "message"),
+    [
+        ("spec.nodeName", "spec.x", "server's fields"),
+        ("taken", "spec.y", "already"),
+        ("a=b", "spec.x", "name"),
+        ("fine", "spec..x", "bad path"),
+        ("fine", 3, "path"),
+    ],
+)
+def test_bad_indexes_change_nothing(store, name, source, message):
+    store.add_index("taken", "spec.x")
+    with pytest.raises(SelectorError, match=message):
+        store.add_index(name, source)
+    store.add_index("fine", "spec.x")
+
+
+@pytest.fixture(scope="module")
+def real(start_cluster):
+    """With the alpha and beta kinds too, since some of them have fields."""
+    gates = "ClusterTrustBundle=true,PodCertificateRequest=true,CoordinatedLeaderElection=true"
+    with start_cluster("--runtime-config=api/all=true", f"--feature-gates={gates}") as cluster:
+        yield cluster
+
+
+async def served_resources(api: Api):
+    groups = (await api.request("GET", "/apis"))["groups"]
+    for version in ["v1", *(each["groupVersion"] for group in groups for each in group["versions"])]:
+        root = "/api/v1" if version == "v1" else f"/apis/{version}"
+        for each in (await api.request("GET", root))["resources"]:
+            if "watch" in each["verbs"]:
+                group, _, short = version.rpartition("/")
+                yield f"{each['name']}.{short}.{group}", f"{root}/{each['name']}", (group, each["kind"])
+
+
+def samples(ns):
+    """Manifests, each with a status to give it."""
+    template = {"metadata": {"labels": {"a": "b"}}, "spec": pod("p")["spec"]}
+    job = {"template": {"spec": pod("p", restartPolicy="Never")["spec"]}, "completions": 5}
+    subject = {"kind": "Pod", "namespace": ns, "name": "p", "uid": "u", "apiVersion": "v1", "resourceVersion": "3"}
+    slices = {"driver": "example.com", "pool": {"name": "p", "resourceSliceCount": 1}}
+    yield pod("plain", ns), None
+    yield (
+        pod(
+            "full",
+            ns,
+            nodeName="n1",
+            hostNetwork=True,
+            restartPolicy="Never",
+            schedulerName="s",
+            serviceAccountName="a",
+        ),
+        {"phase": "Running", "podIPs": [{"ip": "192.0.2.1"}, {"ip": "2001:db8::1"}], "podIP": "192.0.2.1"},
+    )
+    yield pod("nominated", ns), {"nominatedNodeName": "n2"}
+    yield node("open"), None
+    yield node("cordoned") | {"spec": {"unschedulable": True}}, None
+    yield secret("odd", ns, type="a,b=c\\d e"), None
+    yield secret("plain", ns), None
+    yield config_map("c", ns), None
+    yield service("headless", ns, clusterIP="None"), None
+    yield service("external", ns, type="ExternalName", externalName="example.com"), None
+    for name, status in (("idle", None), ("busy", {"replicas": 2})):
+        yield manifest("v1", "ReplicationController", name, ns, spec={"template": template}), status
+        for kind in ("ReplicaSet", "StatefulSet"):
+            spec = {"template": template, "selector": {"matchLabels": {"a": "b"}}}
+            yield manifest("apps/v1", kind, name, ns, spec=spec), status
+        yield manifest("batch/v1", "Job", name, ns, spec=job), status and {"succeeded": 2}
+    for name, extra in (
+        ("sourced", {"source": {"component": "c"}, "reportingComponent": "r"}),
+        ("reported", {"reportingComponent": "r"}),
+    ):
+        yield (
+            manifest("v1", "Event", name, ns, involvedObject=subject | {"fieldPath": name}, reason=name, **extra),
+            None,
+        )
+    yield manifest("v1", "Event", "bare", ns, involvedObject={"namespace": ns}, type="Warning"), None
+    yield manifest("resource.k8s.io/v1", "ResourceSlice", "local", spec=slices | {"nodeName": "n1"}), None
+    yield manifest("resource.k8s.io/v1", "ResourceSlice", "global", spec=slices | {"allNodes": True}), None
+
+
+async def test_every_field_of_every_kind_agrees_with_the_server(api, cache, ns):
+    for obj, status in samples(ns):
+        await api.create(obj)
+        if status:
+            await api.patch(obj, {"status": status}, "/status")
+    candidates = [
+        *ALL_FIELDS,
+        "spec.leaseName",
+        "spec.pool.name",
+        "spec.replicas",
+        "metadata.uid",
+        "spec.serviceAccount",
+    ]
+    disagreements, kinds, hits = [], set(), set()
+    async for name, path, kind in served_resources(api):
+        if kind[1] == "Lease":  # the server renews its own all the time
+            continue
+        informer = await cache.informer(name)
+        kinds.add(kind)
+        for field in candidates:
+            source = ALL_FIELDS.get(field)
+            seen = {str(each.field(source.path, "")) for each in informer.list()[:8]} if source else set()
+            for value, operator in itertools.product({"", "0", "false", "true", "r", *seen}, ("=", "!=")):
+                text = field + operator + value.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
+                theirs, ours = await server_answer(api, path, text), our_answer(informer, text)
+                if theirs != ours:
+                    disagreements.append((name, text, theirs and theirs[:2], ours and ours[:2]))
+                if theirs and operator == "=" and value:
+                    hits.add((kind, field))
+                if theirs is None:
+                    break
+        await informer.close()
+    assert not disagreements, "\n".join(map(str, disagreements))
+    assert kinds >= KIND_FIELDS.keys() and len(hits) > 50
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        ",",
+        "type==Opaque,",
+        ",type!=Opaque,,metadata.name=odd",
+        "type= Opaque",
+        " type=Opaque",
+        "type",
+        "type=a=b",
+        "type=a\\",
+        "type=\\a",
+        "type===x",
+        "type=!=",
+        "type in (a)",
+        "=x",
+        "type=,type!=",
+    ],
+)
+async def test_field_syntax_agrees_with_the_server(api, cache, ns, text):
+    await api.create(secret("odd", ns, type="x"))
+    await api.create(secret("plain", ns))
+    secrets = await cache.informer("secrets", namespace=ns)
+    assert our_answer(secrets, text) == await server_answer(api, f"/api/v1/namespaces/{ns}/secrets", text)
+
+
+async def server_answer(api, path, text):
+    try:
+        return names(await api.list(path, fieldSelector=text))
+    except ApiError as error:
+        assert error.code == 400
+        return None
+
+
+def our_answer(informer, text):
+    try:
+        return names(informer.list(fields=text))
+    except SelectorError:
+        return None
