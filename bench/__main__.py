@@ -8,7 +8,7 @@ import sys
 
 from bench.measure import Report
 
-SUITES = ["queries", "ingest", "live"]
+SUITES = ["queries", "ingest", "live", "adoption"]
 
 parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: all)")

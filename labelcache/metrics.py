@@ -43,6 +43,7 @@ COUNTERS = {
     "listed_objects": Family("Objects received in lists.", _RESOURCE),
     "relists": Family("Full lists begun.", (*_RESOURCE, "reason")),
     "errors": Family("Failed lists, watches and probes.", (*_RESOURCE, "reason")),
+    "wrapped_calls": Family("Calls through Cache.wrap, by what answered them.", (*_RESOURCE, "source")),
     "workqueue_retries": Family("Reconciles that raised.", ("queue",)),
 }
 GAUGES = {

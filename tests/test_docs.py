@@ -49,6 +49,7 @@ def test_programs_run(page, real, monkeypatch):
     kubeconfig = real.kubeconfig()
     monkeypatch.setenv("KUBECONFIG", kubeconfig)
     monkeypatch.setattr("kubernetes_asyncio.config.kube_config.KUBE_CONFIG_DEFAULT_LOCATION", kubeconfig)
+    monkeypatch.setattr("kubernetes.config.kube_config.KUBE_CONFIG_DEFAULT_LOCATION", kubeconfig)
     names = {"__name__": "docs"}
     for block in blocks(page, "python"):
         before = set(names)

@@ -1,4 +1,4 @@
-"""The list and watch protocol for one resource in one namespace, or in all. It keeps no state and never retries."""
+"""The list and watch protocol for one resource in one namespace, or in all. It never retries."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ class _ListMetadata(msgspec.Struct, rename={"version": "resourceVersion", "token
 class _Page(msgspec.Struct):
     metadata: _ListMetadata
     items: list[Sections] | None
+    kind: str = ""
 
 
 _decode_page = msgspec.json.Decoder(_Page).decode
@@ -44,6 +45,8 @@ class Collection:
     fields: str
     codec: Codec
     patience: float
+    list_kind: str = ""  # these two say what the server's lists look like
+    is_custom: bool = False
 
     @property
     def filtered(self) -> bool:
@@ -61,6 +64,7 @@ class Collection:
                 yield resources, page.metadata.version
                 await asyncio.sleep(0)
             if not page.metadata.token:
+                self.list_kind, self.is_custom = page.kind, page.metadata.token == ""  # built-in kinds leave it out
                 return
             query["continue"] = page.metadata.token
 

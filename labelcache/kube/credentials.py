@@ -26,6 +26,9 @@ class Credentials(Protocol):
     def headers(self) -> dict[str, str]:
         """Headers for the next request."""
 
+    def check(self) -> None:
+        """Raise if they may no longer be used."""
+
 
 class OwnCredentials:
     """A kubeconfig or the pod's service account. Only loading again renews exec plugins, files and certificates."""
@@ -57,6 +60,9 @@ class OwnCredentials:
     def headers(self) -> dict[str, str]:
         return {}
 
+    def check(self) -> None:
+        pass
+
 
 class CallersCredentials:
     """Those of the caller's ApiClient, read afresh for each request."""
@@ -81,8 +87,10 @@ class CallersCredentials:
                 raise Fault("configuration", f"on_unauthorized raised {type(error).__name__}") from None
         return self._client.configuration
 
-    def headers(self) -> dict[str, str]:
+    def check(self) -> None:
         if self._client.rest_client.pool_manager.closed:
             raise Fault("client_closed", "the ApiClient that you passed was closed; close the Cache before its client")
+
+    def headers(self) -> dict[str, str]:
         headers = {name: value for name, value in self._client.default_headers.items() if name.lower() != "accept"}
         return headers | ({"Cookie": self._client.cookie} if self._client.cookie else {})

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import re
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from typing import Any
 
 import aiohttp
 from kubernetes_asyncio.client import ApiClient
-from yarl import URL
 
 from labelcache.kube.credentials import Credentials
 from labelcache.kube.faults import Fault, network_fault, status_fault
@@ -35,7 +36,7 @@ class Transport:
 
     async def open(self) -> None:
         await self._replace(None)
-        self._credentials.headers()  # raises if the caller has closed their client
+        self._credentials.check()
 
     async def close(self) -> None:
         async with self._connecting:
@@ -43,6 +44,11 @@ class Transport:
             clients, self._client = {self._client, *self._requests} - {None}, None
             for client in clients:
                 await client.close()
+
+    def is_for(self, client: Any) -> bool:
+        """Whether an ApiClient talks to this server, and impersonates whom this does."""
+        same_user = _impersonation(client.default_headers) == _impersonation(self._credentials.headers())
+        return same_user and _address(client.configuration.host) == self.host
 
     async def get(self, path: str, query: Mapping[str, str], *, patience: float, accept: str = JSON) -> bytes:
         """A whole response. `patience` is the longest silence to put up with."""
@@ -80,6 +86,7 @@ class Transport:
     async def _request(
         self, client: Any, path: str, query: Mapping[str, str], patience: float, accept: str
     ) -> aiohttp.ClientResponse:
+        self._credentials.check()
         headers = {"User-Agent": "labelcache", **self._credentials.headers(), "Accept": accept}
         try:
             async with asyncio.timeout(patience):
@@ -117,7 +124,7 @@ class Transport:
                     configuration = await self._credentials.load(again=again)
             except TimeoutError:
                 raise Fault("configuration", "renewing the credentials did not finish in time") from None
-            host = str(URL(configuration.host).with_user(None))
+            host = _address(configuration.host)
             if self.host and host != self.host:
                 raise Fault("configuration", f"the configuration now points at {host}, not {self.host}; restart")
             unlimited = copy.copy(configuration)
@@ -134,3 +141,13 @@ class Transport:
         if client is not self._client and not self._requests[client]:
             del self._requests[client]
             await client.close()
+
+
+@lru_cache(maxsize=64)
+def _address(host: str) -> str:
+    """Without a password, so that it can be shown."""
+    return re.sub("//[^/]*@", "//", host).rstrip("/").removesuffix(":443")
+
+
+def _impersonation(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name.lower(): value for name, value in headers.items() if name.lower().startswith("impersonate-")}

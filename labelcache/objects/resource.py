@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 
 from labelcache.errors import ScopeError
+from labelcache.objects.decode import decode, section_names
 from labelcache.objects.frozen import freeze, refuse
 from labelcache.objects.paths import Steps, parse_path, walk
 
@@ -61,6 +62,14 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
     def to_dict(self) -> dict[str, Any]:
         """A private copy, as plain dicts and lists."""
         return {name: _decode(self._codec.unpack(packed)) for name, packed in self._sections.items()}
+
+    def decode(self, target: type[T]) -> T:
+        """A private copy, as a generated model such as V1Pod, a msgspec Struct or a dataclass."""
+        if self._codec.metadata_only:
+            for name in section_names(target):
+                if name != "api_version":
+                    self.__contains__(name)  # raises for a section that is not cached
+        return decode(self.to_dict(), target, self.key)
 
     def _find(self, steps: Steps) -> list[Any]:
         section = str(steps[0])

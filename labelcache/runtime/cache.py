@@ -20,9 +20,11 @@ from labelcache.kube.credentials import CallersCredentials, OwnCredentials, Rene
 from labelcache.kube.discovery import Discovery, ResourceType, UnknownResource
 from labelcache.kube.faults import Fault
 from labelcache.kube.transport import Transport
+from labelcache.metrics import Metrics
 from labelcache.runtime.informer import Informer
 from labelcache.runtime.spec import Spec
 from labelcache.runtime.watch import HOPELESS, Options, Watch
+from labelcache.runtime.wrap import Api, wrap
 from labelcache.selectors.fields import Fields
 from labelcache.selectors.selector import SelectorLike
 
@@ -110,10 +112,7 @@ class Cache:
         key = (await self._resolve(resource, deadline), spec)
         await self._open()
         if key not in self._watches:
-            self._watches[key] = Watch(*key, self._transport, self._discovery, self._options)
-            for task in self._watches[key].tasks:
-                self._tasks.add(task)
-                task.add_done_callback(self._tasks.discard)
+            self._watches[key] = Watch(*key, self._transport, self._discovery, self._options, self._tasks)
         watch = self._watches[key]
         watch.users += 1
         try:
@@ -125,6 +124,14 @@ class Cache:
                 raise SyncError(f"timed out after {timeout:g} s syncing {watch.trouble()}") from None
             raise
         return Informer(watch, self._release)
+
+    def wrap(self, api: Api) -> Api:
+        """A copy of a generated API whose list calls are answered from the cache where an informer covers them.
+
+        >>> v1 = cache.wrap(CoreV1Api(api_client))
+        """
+        metrics = Metrics(self._options.registry, (self._options.name,), dict)
+        return wrap(api, self._transport, self._watches.values, metrics)
 
     async def resolve(self, resource: str) -> ResourceType:
         """What a name means on this cluster. It asks once, and raises SyncError rather than wait."""
@@ -173,9 +180,9 @@ class Cache:
     async def _release(self, watch: Watch) -> None:
         watch.users -= 1
         if not watch.users and not watch.stopped:
-            self._watches = {key: other for key, other in self._watches.items() if other is not watch}
+            del self._watches[next(key for key, each in self._watches.items() if each is watch)]
             watch.stop()
-            await asyncio.wait(watch.tasks)
+            await asyncio.gather(*watch.tasks, return_exceptions=True)
 
     def __repr__(self) -> str:
         return f"<Cache {self._options.name!r} with {len(self._watches)} watches>"

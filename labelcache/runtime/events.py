@@ -69,6 +69,10 @@ class EventStream:
                 raise StopAsyncIteration
         return event
 
+    @property
+    def closed(self) -> bool:
+        return self._state == "closed"
+
     def open(self) -> None:
         if self._state != "new":
             raise RuntimeError("an event stream is used once; call events() again")
@@ -105,8 +109,8 @@ class EventStream:
         while True:
             with self.wakeup.listening() as woken:
                 with self.guard.table.lock:
-                    if self._state == "closed" or (self._unread and not self.guard.table.pending):
-                        return self._state != "closed"
+                    if self.closed or (self._unread and not self.guard.table.pending):
+                        return not self.closed
                     self.guard.table.check(self._keys)
                 if self.guard.lease.expires == -math.inf:  # no event will ever come
                     raise StaleError(self.guard.lease.why_not())

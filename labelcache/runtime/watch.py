@@ -5,10 +5,10 @@ from __future__ import annotations
 import asyncio
 import math
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry
 
@@ -53,7 +53,13 @@ class Options:
 
 class Watch:
     def __init__(
-        self, resource: ResourceType, spec: Spec, transport: Transport, discovery: Discovery, options: Options
+        self,
+        resource: ResourceType,
+        spec: Spec,
+        transport: Transport,
+        discovery: Discovery,
+        options: Options,
+        all_tasks: set[asyncio.Task[None]],
     ) -> None:
         if spec.namespaces and not resource.namespaced:
             raise ScopeError(f"{resource} are in no namespace; leave namespace= out")
@@ -64,6 +70,7 @@ class Watch:
         self.selector = spec.selector(resource)
         self.streams: set[EventStream] = set()
         self.removals: OrderedDict[str, Removal] = OrderedDict()  # the latest, by uid
+        self.unseen_writes: dict[asyncio.Task[None], float] = {}  # made through wrap(), with when
         self.users = 0
         self.synced = False
         self.stopped = False
@@ -84,7 +91,18 @@ class Watch:
             for namespace in (sorted(spec.namespaces) if spec.namespaces else [None])
         ]
         self.metrics = Metrics(options.registry, (options.name, str(resource)), self._gauges)
-        self.tasks = [asyncio.create_task(each.run(), name=f"labelcache {each}") for each in self.reflectors]
+        self.tasks: set[asyncio.Task[None]] = set()
+        self._all_tasks = all_tasks
+        for reflector in self.reflectors:
+            self.spawn(reflector.run())
+
+    def spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Start a task that ends with this watch."""
+        task = asyncio.create_task(job, name=f"labelcache {self.resource}")
+        for tasks in (self.tasks, self._all_tasks):
+            tasks.add(task)
+            task.add_done_callback(tasks.discard)
+        return task
 
     def new_guard(self) -> Guard:
         return Guard(self.table, self.lease, self.metrics if self._metered else None)

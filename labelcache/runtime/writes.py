@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 from dataclasses import dataclass, replace
+from time import perf_counter
 from typing import Any
 
 from labelcache.backoff import Backoff
@@ -22,6 +23,9 @@ from labelcache.objects.resource import Deleted, Resource, Update
 from labelcache.objects.wire import kind_of_model, to_wire
 from labelcache.runtime.watch import Watch
 from labelcache.selectors.fields import format_fields
+
+_USUAL_LAG = 0.05
+_MOST_FOLLOWED = 100
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,9 @@ class Write:
             return cls(name, namespace, removed_uid=metadata.get("uid") or "")
         return cls(name, namespace, version, body=body if name and "resourceVersion" in metadata else None)
 
+    def within(self, namespace: str) -> Write:
+        return replace(self, namespace=self.namespace or namespace)
+
     def __str__(self) -> str:
         what = quoted(f"{self.namespace}/{self.name}".lstrip("/"), 320) if self.name else "a write"
         return f"the deletion of {what}" if self.removed_uid else f"{what} at version {self.version or 'unknown'}"
@@ -71,6 +78,37 @@ class Write:
         if self.removed_uid:
             return isinstance(update, Deleted) and update.final.uid == self.removed_uid
         return precedes(_state(update).resource_version, self.version) is False
+
+
+def note_write(watch: Watch, write: Write) -> None:
+    """Follow a write in the background, for `writes_are_seen`."""
+    unseen = watch.unseen_writes
+    if len(unseen) >= _MOST_FOLLOWED:  # one wait for everything stands in for them all
+        write = Write()
+        while unseen:
+            unseen.popitem()[0].cancel()
+    task = watch.spawn(_follow(watch, write))
+    unseen[task] = perf_counter()
+    task.add_done_callback(lambda _: unseen.pop(task, None))
+
+
+async def writes_are_seen(watch: Watch) -> bool:
+    """Whether the watch is past every write noted so far. It waits only for a moment after each."""
+    if not watch.unseen_writes:
+        return True
+    patience = max(watch.unseen_writes.values()) + _USUAL_LAG - perf_counter()
+    done, waiting = await asyncio.wait(list(watch.unseen_writes), timeout=max(0, patience))
+    return not waiting and not any(task.cancelled() or task.exception() for task in done)
+
+
+async def _follow(watch: Watch, write: Write) -> None:
+    while True:
+        try:
+            async with asyncio.timeout(30):
+                return await until_seen(watch, write)
+        except Exception:  # to give up would let a list miss the write
+            write = Write()
+            await asyncio.sleep(1)
 
 
 async def until_seen(watch: Watch, write: Write) -> None:

@@ -64,8 +64,8 @@ class Kind:
     def api_version(self, version: str) -> str:
         return f"{self.group}/{version}" if self.group else version
 
-    def discovery(self) -> dict[str, Any]:
-        return {
+    def discovery(self) -> list[dict[str, Any]]:
+        entry = {
             "name": self.plural,
             "singularName": self.name.lower(),
             "kind": self.name,
@@ -73,6 +73,8 @@ class Kind:
             "shortNames": self.short_names,
             "verbs": ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"],
         }
+        status = entry | {"name": f"{self.plural}/status", "shortNames": (), "verbs": ["get", "patch", "update"]}
+        return [entry, status] if self.has_status else [entry]
 
 
 def built_in_kinds() -> list[Kind]:

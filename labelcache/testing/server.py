@@ -76,7 +76,7 @@ class Server:
         if parts[-1] not in versions.get(parts[0], ()):
             raise Refusal(404, "NotFound", "FakeCluster does not serve this group and version")
         kinds = [kind for kind in self.state.kinds.values() if kind.group == parts[0] and parts[1] in kind.versions]
-        resources = [kind.discovery() for kind in kinds]
+        resources = [entry for kind in kinds for entry in kind.discovery()]
         return {"kind": "APIResourceList", "groupVersion": kinds[0].api_version(parts[1]), "resources": resources}
 
     def _selected(self, target: Target) -> list[Resource]:

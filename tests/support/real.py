@@ -117,10 +117,17 @@ class RealCluster:
 
     def compact(self):
         """Drop etcd's history, after two writes so that no reader is at its edge."""
-        key = base64.b64encode(b"/filler").decode()
         for _ in range(2):
-            header = json.loads(self._fetch(f"{self._etcd_url}/v3/kv/put", {"key": key, "value": key}))["header"]
-        self._fetch(f"{self._etcd_url}/v3/kv/compaction", {"revision": header["revision"]})
+            revision = self.put_in_etcd({"/filler": b"filler"})
+        self._fetch(f"{self._etcd_url}/v3/kv/compaction", {"revision": revision})
+
+    def put_in_etcd(self, values):
+        """Write behind the API server's back, in one transaction. Returns its revision."""
+        puts = [
+            {"requestPut": {"key": base64.b64encode(key.encode()).decode(), "value": base64.b64encode(value).decode()}}
+            for key, value in values.items()
+        ]
+        return json.loads(self._fetch(f"{self._etcd_url}/v3/kv/txn", {"success": puts}))["header"]["revision"]
 
     def kubeconfig(self, path=None, *, url=None, namespace=None, **user):
         config = {
@@ -165,11 +172,11 @@ class RealCluster:
         tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self.ca) if secure else None)
         headers = {"Authorization": f"Bearer {ADMIN}"} if secure else {}
         request = urllib.request.Request(url, body and json.dumps(body).encode(), headers)
-        with urllib.request.build_opener(_direct, tls).open(request, timeout=10) as response:
+        with urllib.request.build_opener(_direct, tls).open(request, timeout=30) as response:
             return response.read()
 
     def _wait_for(self, name, ready):
-        deadline = time.monotonic() + 90
+        deadline = time.monotonic() + 300
         while time.monotonic() < deadline and self._processes[name].poll() is None:
             try:
                 return ready()
