@@ -19,17 +19,29 @@ LIST_VERSION = 10_000_000
 
 
 def changes(objects, kind, count, marker):
-    """Objects changed in their status or labels. The last is the first object, annotated with `marker`."""
-    rng = random.Random(marker)
+    """Events that change status, labels, or a mix of those with arrivals and departures.
+
+    The last is about the first object, and annotates it with `marker`.
+    """
+    rng, added = random.Random(marker), []
     for number in range(1, count + 1):
         obj = orjson.loads(objects[0 if number == count else rng.randrange(1, len(objects))])
+        change = rng.choices(["status", "labels", "add"], [6, 2, 2])[0] if kind == "mixed" else kind
         if number == count:
             obj["metadata"]["annotations"]["marker"] = marker
-        elif kind == "status":
+        elif change == "add":
+            if len(added) > 500:
+                yield "DELETED", added.pop(0)
+            else:
+                obj["metadata"]["name"] += f"-{marker}-{number}"
+                added.append(obj)
+                yield "ADDED", obj
+            continue
+        elif change == "status":
             obj["status"]["containerStatuses"][0]["restartCount"] = number
         else:
             obj["metadata"]["labels"] |= {"team": f"team-{rng.randrange(40)}", "revision": f"r{number % 1000}"}
-        yield obj
+        yield "MODIFIED", obj
 
 
 class Lines:
@@ -99,9 +111,9 @@ class Server:
         elif do == "expire":
             self.expired = True
         elif do == "prepare":
-            for obj in changes(self.objects, kind, int(count), marker):
+            for event, obj in changes(self.objects, kind, int(count), marker):
                 obj["metadata"]["resourceVersion"] = str(LIST_VERSION + len(self.events) + 1)
-                self.events.append(orjson.dumps({"type": "MODIFIED", "object": obj}) + b"\n")
+                self.events.append(orjson.dumps({"type": event, "object": obj}) + b"\n")
         elif do == "release":
             clock, first = asyncio.get_running_loop().time, self.released
             started = clock()

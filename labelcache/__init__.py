@@ -14,6 +14,7 @@ from labelcache.errors import (
 )
 from labelcache.objects.resource import Resource
 from labelcache.quantity import parse_quantity
+from labelcache.selectors.labels import label_value
 from labelcache.selectors.selector import Selector
 from labelcache.store.planner import Plan, Step
 from labelcache.store.store import Store
@@ -60,5 +61,6 @@ __all__ = [
     "View",
     "WaitTimeout",
     "WorkQueue",
+    "label_value",
     "parse_quantity",
 ]

@@ -103,7 +103,7 @@ class EventStream:
         return self
 
     def __next__(self) -> events.Event:
-        while (event := self._inner.take()) is None:
+        while (event := self._inner.take_if_settled()) is None:
             try:
                 more = self._background.run(self._inner.wait())
             except StaleError:
@@ -113,6 +113,9 @@ class EventStream:
             if not more:
                 raise StopIteration
         return event
+
+    def take(self) -> events.Event | None:
+        return self._inner.take()
 
     def close(self) -> None:
         self._inner.close()

@@ -98,7 +98,8 @@ def test_unclear_input_points_to_selector_of(unclear):
         ({"matchExpressions": [{"key": "a", "operator": "Exists", "values": ["x"]}]}, "no values"),
         ({"matchExpressions": [{"key": "a", "operator": "Gt", "values": ["1"]}]}, "Gt"),
         ({"matchExpressions": [{"key": "a", "operator": "Exists", "value": "x"}]}, "value"),
-        (["a=b"], "list"),
+        (["a=b"], "node selector term"),
+        ([], "list"),
         (b"a=b", "bytes"),
     ],
 )
@@ -232,4 +233,4 @@ def test_fuzzed_structures_parse_or_raise_our_error(data):
         selector = parse(data)
     except SelectorError:
         return
-    assert parse(str(selector)) == selector
+    assert Store([pod("p", labels={"a": "a"})]).count(selector) == selector.matches({"a": "a"})

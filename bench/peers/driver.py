@@ -6,14 +6,33 @@ The driver writes one JSON order a line, and the peer answers each with one line
     query                        time queries
 """
 
+import functools
 import json
+import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
+
+from bench.cluster import TOOLS
+
+
+@functools.cache
+def go_program():
+    """The client-go peer, built; None where Go or client-go's source is absent."""
+    sources = TOOLS / "debian/usr/share/gocode"
+    if not shutil.which("go") or not sources.exists():
+        print("\nGo or client-go is absent, so it is left out and its targets are unchecked. Run bench/install-tools.")
+        return None
+    environment = os.environ | {"GO111MODULE": "off", "CGO_ENABLED": "0", "GOPATH": str(sources)}
+    program = TOOLS / "bin/client-go-peer"
+    subprocess.run(["go", "build", "-o", program, Path(__file__).with_name("clientgo.go")], env=environment, check=True)
+    return program
 
 
 class Peer:
-    def __init__(self, name, kubeconfig, resource="pods", command=None):
-        command = command or [sys.executable, "-m", "bench.peers.python"]
+    def __init__(self, name, kubeconfig, resource="pods"):
+        command = [go_program()] if name.startswith("client-go") else [sys.executable, "-m", "bench.peers.python"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.name = name
         self._process = subprocess.Popen([*command, name, kubeconfig, resource], text=True, **pipes)

@@ -73,7 +73,8 @@ class Dicts(ListCalls):
     async def watch(self, resource, version):
         response = await self.get(resource, {"watch": "true", "resourceVersion": version})
         async for line in response.content:
-            self.keep(orjson.loads(line)["object"])
+            event = orjson.loads(line)
+            (self.drop if event["type"] == "DELETED" else self.keep)(event["object"])
 
     def get(self, resource, query):
         query = [(name, value) for name, value in query.items() if value]
@@ -82,6 +83,9 @@ class Dicts(ListCalls):
 
     def keep(self, obj):
         self.objects[f"{obj['metadata']['namespace']}/{obj['metadata']['name']}"] = obj
+
+    def drop(self, obj):
+        return self.objects.pop(f"{obj['metadata']['namespace']}/{obj['metadata']['name']}")
 
     def query(self, namespace, selector):
         return partial(comprehension(namespace, selector), self.objects.values())
@@ -102,6 +106,10 @@ class IndexedDicts(Dicts):
         if old := self.objects.get(key):
             del self.by_app[old["metadata"]["labels"]["app"]][key]
         self.objects[key] = self.by_app.setdefault(metadata["labels"]["app"], {})[key] = obj
+
+    def drop(self, obj):
+        metadata = super().drop(obj)["metadata"]
+        del self.by_app[metadata["labels"]["app"]][f"{metadata['namespace']}/{metadata['name']}"]
 
     def query(self, namespace, selector):
         terms = selector.strip().split(",")

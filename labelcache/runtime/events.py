@@ -64,7 +64,7 @@ class EventStream:
         if perf_counter() > self._turn_ends:  # a reader that never awaits must not starve the watch
             await asyncio.sleep(0)
             self._turn_ends = perf_counter() + _LONGEST_TURN
-        while (event := self.take()) is None:
+        while (event := self.take_if_settled()) is None:
             if not await self.wait():
                 raise StopAsyncIteration
         return event
@@ -87,7 +87,12 @@ class EventStream:
         self.wakeup.set()
 
     def take(self) -> Event | None:
-        """The next event, if there is one. While a relist is being applied there is none."""
+        """The next event without waiting, or None once the stream is level with what reads show."""
+        self.guard.table.settle()
+        return self.take_if_settled()
+
+    def take_if_settled(self) -> Event | None:
+        """Lets a relist be applied in slices, instead of hurrying it."""
         table = self.guard.table
         with table.lock:
             if self._state == "new":

@@ -10,7 +10,7 @@ from labelcache.errors import ObjectError, SelectorError, quoted
 from labelcache.objects.paths import parse_path
 from labelcache.objects.resource import Resource
 from labelcache.selectors.parser import MAX_LENGTH
-from labelcache.selectors.requirement import NAME, NAMESPACE, Field, Key
+from labelcache.selectors.requirement import NAME, NAMESPACE, UID, Field, Joint, Key
 
 Fields = str | Mapping[str, Any] | None
 Clause = tuple[str, tuple[str, ...], bool]  # a field's name, the values it may have, and whether that is negated
@@ -107,6 +107,10 @@ def values_of(key: Key, resource: Resource) -> tuple[str, ...]:
         return (resource.namespace or "",)
     if key == NAME:
         return (resource.name,)
+    if key == UID:
+        return (resource.uid,) if resource.uid else ()
+    if isinstance(key, Joint):
+        return key.join(lambda part: values_of(part, resource))
     assert isinstance(key, Field), "only its table knows a custom index"
     values = as_strings(resource._find(parse_path(key.path)))
     if key.fallback and not any(values):

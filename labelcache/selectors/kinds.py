@@ -10,7 +10,7 @@ from labelcache.objects.paths import Steps, parse_path, walk
 from labelcache.objects.resource import Resource
 from labelcache.objects.wire import is_model, kind_of_model, to_wire
 from labelcache.selectors.requirement import NAMESPACE, Terms, one_of
-from labelcache.selectors.structured import parse_structure
+from labelcache.selectors.structured import labels_term, parse_structure
 
 _SELECTOR = ("spec", "selector")
 SELECTOR_PATHS: dict[str, Steps] = {
@@ -33,7 +33,7 @@ def selector_of(obj: Any, path: str | None) -> Terms:
     usual = SELECTOR_PATHS.get(kind)
     steps = selector_steps(kind, path)
     found = find(document, steps)
-    if steps != usual and not found and steps[-1] in ("nodeSelector", "node_selector"):
+    if steps != usual and not found and (steps[-1] == "nodeSelector" or "nodeAffinity" in steps):
         found = [{}]  # no node selector means any node
     elif steps == usual:
         found = _by_the_rules_of(kind, document, found)
@@ -44,6 +44,16 @@ def selector_of(obj: Any, path: str | None) -> Terms:
     # At another path the selector may be for nodes or namespaces, which are in no namespace.
     within = one_of(NAMESPACE, [str(namespace[0])] if steps == usual else [str(namespace[0]), ""])
     return tuple((*term, within) for term in terms)
+
+
+def node_selector_of(pod: Any) -> Terms:
+    document = document_of(pod)
+    if not find(document, ("spec", "containers")):
+        raise SelectorError("expected a pod or a pod template, with spec.containers")
+    labels = labels_term(next(iter(find(document, ("spec", "nodeSelector"))), None))
+    affinity = find(document, ("spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"))
+    terms = parse_structure({"nodeSelectorTerms": None, **affinity[0]}) if affinity else ((),)
+    return tuple(labels + term for term in terms)
 
 
 def selector_steps(kind: str, path: str | None) -> Steps:

@@ -15,15 +15,12 @@ import re
 from typing import NoReturn
 
 from labelcache.errors import SelectorError, quoted
+from labelcache.selectors.labels import KEY_RULE, VALUE_RULE, is_label_key, is_label_value
 from labelcache.selectors.requirement import (
-    KEY_RULE,
-    VALUE_RULE,
     Range,
     Requirement,
     Term,
     as_int64,
-    is_label_key,
-    is_label_value,
     one_of,
 )
 

@@ -9,17 +9,12 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from labelcache.errors import SelectorError, quoted
+from labelcache.selectors.glob import Globs
+from labelcache.selectors.labels import is_label_value
 
 MAX_VALUES = 50_000
 
-_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-_DNS_LABEL = r"[a-z0-9]++(?:-++[a-z0-9]++)*+"
-is_label_key = re.compile(rf"(?:(?=[^/]{{1,253}}+/){_DNS_LABEL}(?:\.{_DNS_LABEL})*+/)?{_NAME}").fullmatch
-is_label_value = re.compile(rf"(?:{_NAME})?").fullmatch
 _is_integer = re.compile(r"[+-]?0*[0-9]{1,19}").fullmatch
-
-VALUE_RULE = "at most 63 letters, digits, '-', '_' or '.', starting and ending with a letter or digit"
-KEY_RULE = f"an optional lower-case DNS prefix and '/', then {VALUE_RULE}"
 
 
 class Field(Struct, frozen=True, gc=False, cache_hash=True):
@@ -42,10 +37,25 @@ class Custom(Struct, frozen=True, gc=False):
         return f"@{self.name}"
 
 
-Key: TypeAlias = "str | Field | Custom"  # a plain string is a label's key
+class Joint(Struct, frozen=True, gc=False, cache_hash=True):
+    """A key whose value is those of other keys, joined. It exists if any of them does."""
+
+    keys: tuple[Key, ...]
+    separator: str
+
+    def join(self, lookup: Lookup) -> tuple[str, ...]:
+        parts = [lookup(key) for key in self.keys]
+        return (self.separator.join("".join(part) for part in parts),) if any(parts) else ()
+
+    def __str__(self) -> str:
+        return f"@join({self.separator!r}, {', '.join(map(str, self.keys))})"
+
+
+Key: TypeAlias = "str | Field | Custom | Joint"  # a plain string is a label's key
 
 NAME = Field("metadata.name")
 NAMESPACE = Field("metadata.namespace", "")
+UID = Field("metadata.uid")
 OWNER = Field("metadata.ownerReferences[*].uid")
 
 
@@ -64,7 +74,7 @@ class Requirement(Struct, frozen=True, gc=False):
     """`key` has a value that is in `values`, or any value if that is None. `negated` turns it into the opposite."""
 
     key: Key
-    values: frozenset[str] | Range | None = None
+    values: frozenset[str] | Range | Globs | None = None
     negated: bool = False
 
     def holds(self, actual: Collection[str]) -> bool:
@@ -80,6 +90,8 @@ class Requirement(Struct, frozen=True, gc=False):
             return f"{bang}{key}"
         if isinstance(values, Range):
             return f"{key}{values.operator}{values.bound}"
+        if isinstance(values, Globs):
+            return f"{key} {bang}~ ({','.join(map(repr, sorted(values.patterns)))})"
         words = [value if is_label_value(value) else repr(value) for value in sorted(values)]
         if len(words) == 1:
             return f"{key}{bang}={words[0]}"

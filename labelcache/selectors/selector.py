@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Protocol, TypeAlias
 
 from labelcache.errors import SelectorError
 from labelcache.objects.resource import Resource
+from labelcache.selectors.expressions import parse_expressions
 from labelcache.selectors.fields import values_of
-from labelcache.selectors.kinds import selector_of
+from labelcache.selectors.kinds import node_selector_of, selector_of
 from labelcache.selectors.parser import parse_labels
-from labelcache.selectors.requirement import NAMESPACE, Key, Terms, term_holds
+from labelcache.selectors.requirement import NAMESPACE, Joint, Key, Terms, term_holds
 from labelcache.selectors.structured import parse_structure
 
 MAX_ALTERNATIVES = 10_000
@@ -24,7 +25,7 @@ class _Model(Protocol):
     def to_dict(self) -> Any: ...
 
 
-SelectorLike: TypeAlias = "Selector | str | Mapping[str, Any] | _Model"
+SelectorLike: TypeAlias = "Selector | str | Mapping[str, Any] | Sequence[Any] | _Model"
 
 
 class Selector:
@@ -41,13 +42,26 @@ class Selector:
 
     @classmethod
     def parse(cls, selector: SelectorLike) -> Selector:
-        """From selector text, a mapping of labels, or a LabelSelector as a dict or a model."""
+        """From selector text, a mapping of labels, or a LabelSelector or node selector terms as data or models."""
         return cls(selector)
 
     @classmethod
     def of(cls, obj: Any, path: str | None = None) -> Selector:
         """What a Service, workload, PodDisruptionBudget or NetworkPolicy selects; with `path`, any object."""
         return cls._from(selector_of(obj, path))
+
+    @classmethod
+    def nodes_for(cls, pod: Any) -> Selector:
+        """The nodes that a pod's nodeSelector and required node affinity allow. Taints are not considered."""
+        return cls._from(node_selector_of(pod))
+
+    @classmethod
+    def from_expressions(cls, expressions: Sequence[Any]) -> Selector:
+        """From NRI's resource-policy expressions.
+
+        >>> Selector.from_expressions([{"key": "pod/name", "operator": "Matches", "values": ["web-*"]}])
+        """
+        return cls._from((parse_expressions(expressions),))
 
     @classmethod
     def everything(cls) -> Selector:
@@ -70,16 +84,27 @@ class Selector:
             resource = labels
             return any(term_holds(term, resource.labels, lambda key: values_of(key, resource)) for term in self._terms)
 
+        known = {} if labels is None else labels
+        if not isinstance(known, Mapping) or not isinstance(known.get("metadata", ""), str):
+            raise SelectorError("matches() takes an object's labels, or a Resource")
+
         def lookup(key: Key) -> Collection[str]:
+            if isinstance(key, str):
+                return (known[key],) if key in known else ()
+            if isinstance(key, Joint):
+                return key.join(lookup)
             if key != NAMESPACE:
                 raise SelectorError(f"this selector tests {key}, which is not a label; pass the Resource itself")
+            if namespace is None and not self._admits_no_namespace():
+                raise SelectorError("this selector depends on the namespace; pass namespace= too")
             return (namespace or "",)
 
-        if namespace is None and any(
-            each.key == NAMESPACE and (each.negated or not each.holds(("",))) for term in self._terms for each in term
-        ):
-            raise SelectorError("this selector depends on the namespace; pass namespace= too")
-        return any(term_holds(term, labels or {}, lookup) for term in self._terms)
+        return any(term_holds(term, known, lookup) for term in self._terms)
+
+    def _admits_no_namespace(self) -> bool:
+        """As one from `of(obj, path)` does, since it may be meant for nodes."""
+        tests = [each for term in self._terms for each in term if each.key == NAMESPACE]
+        return bool(tests) and all(not each.negated and each.holds(("",)) for each in tests)
 
     def __and__(self, other: SelectorLike) -> Selector:
         theirs = terms_of(other)

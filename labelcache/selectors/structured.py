@@ -1,4 +1,4 @@
-"""Selectors written as data: a map of labels, or a LabelSelector in camelCase or snake_case."""
+"""Selectors written as data: a map of labels, a LabelSelector or node selector terms, in camelCase or snake_case."""
 
 from __future__ import annotations
 
@@ -7,23 +7,28 @@ from typing import Any
 
 from labelcache.errors import SelectorError, quoted
 from labelcache.objects.wire import is_model, one_level
+from labelcache.selectors.labels import KEY_RULE, VALUE_RULE, is_label_key, is_label_value
 from labelcache.selectors.requirement import (
-    KEY_RULE,
-    VALUE_RULE,
+    NAME,
+    Range,
     Requirement,
     Term,
     Terms,
-    is_label_key,
-    is_label_value,
+    as_int64,
     one_of,
 )
 
 _LABEL_SELECTOR = {"matchLabels", "match_labels", "matchExpressions", "match_expressions"}
+_NODE_SELECTOR = {"nodeSelectorTerms", "node_selector_terms"}
 
 
 def parse_structure(value: Any) -> Terms:
     """An empty map is an empty LabelSelector here; the caller decides whether that is what was meant."""
+    if isinstance(value, list | tuple) and value:
+        return _node_terms(value)
     structure = _mapping(value, "a selector")
+    if any(key in _NODE_SELECTOR and not isinstance(item, str) for key, item in structure.items()):
+        return _node_terms(*_members(structure, "a NodeSelector", "nodeSelectorTerms"))
     if not any(key in _LABEL_SELECTOR and not isinstance(item, str) for key, item in structure.items()):
         return (labels_term(structure),)
     labels, expressions = _members(structure, "a LabelSelector", "matchLabels", "matchExpressions")
@@ -53,9 +58,34 @@ def expression_parts(expression: Any) -> tuple[Any, Any, list[Any]]:
     return key, operator, sequence(values, f"the values for {quoted(key)}")
 
 
-def _expression(expression: Any) -> Requirement:
+def _node_terms(written: Any) -> Terms:
+    terms = []
+    for each in sequence(written, "nodeSelectorTerms"):
+        expressions, fields = _members(each, "a node selector term", "matchExpressions", "matchFields")
+        term = (
+            *(_expression(item, ranges=True) for item in sequence(expressions, "matchExpressions")),
+            *(_node_field(item) for item in sequence(fields, "matchFields")),
+        )
+        if term:  # an empty one matches nothing
+            terms.append(term)
+    return tuple(terms)
+
+
+def _node_field(expression: Any) -> Requirement:
+    key, operator, values = expression_parts(expression)
+    if key != "metadata.name" or operator not in ("In", "NotIn") or {type(value) for value in values} != {str}:
+        raise SelectorError("matchFields takes the key metadata.name, In or NotIn, and a node's name")
+    return one_of(NAME, values, operator == "NotIn")
+
+
+def _expression(expression: Any, *, ranges: bool = False) -> Requirement:
     key, operator, values = expression_parts(expression)
     key = label_key(key)
+    if ranges and operator in ("Gt", "Lt"):
+        bound = as_int64(_value(key, values[0])) if len(values) == 1 else None
+        if bound is None:
+            raise SelectorError(f"{operator} on {quoted(key)} takes one value, an integer")
+        return Requirement(key, Range(">" if operator == "Gt" else "<", bound))
     if operator in ("In", "NotIn"):
         if not values:
             raise SelectorError(f"{operator} on {quoted(key)} needs at least one value")
@@ -64,7 +94,8 @@ def _expression(expression: Any) -> Requirement:
         if values:
             raise SelectorError(f"{operator} on {quoted(key)} takes no values")
         return Requirement(key, None, operator == "DoesNotExist")
-    raise SelectorError(f"the operator on {quoted(key)} is {quoted(operator)}; use In, NotIn, Exists or DoesNotExist")
+    allowed = "In, NotIn, Exists, DoesNotExist" + ", Gt, Lt" * ranges
+    raise SelectorError(f"the operator on {quoted(key)} is {quoted(operator)}; use one of {allowed}")
 
 
 def _value(key: str, value: object) -> str:

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, starmap
 
 from pyroaring import BitMap
 from sortedcontainers import SortedList
 
+from labelcache.selectors.glob import Globs
 from labelcache.selectors.requirement import NAMESPACE, Key, Range, as_int64
 
 
 class Column:
     """The postings of one key. An empty posting is dropped."""
 
-    __slots__ = ("_numbers", "postings", "present")
+    __slots__ = ("_numbers", "_texts", "postings", "present")
 
     def __init__(self) -> None:
         self.postings: dict[str, BitMap] = {}
         self.present = BitMap()
         self._numbers: SortedList[tuple[int, str]] | None = None  # built by the first range query
+        self._texts: SortedList[str] | None = None  # and by the first glob
 
     def add(self, value: str, row: int) -> None:
         posting = self.postings.get(value)
@@ -26,6 +30,8 @@ class Column:
             posting = self.postings[value] = BitMap()
             if self._numbers is not None:
                 self._numbers.update(_numbered((value,)))
+            if self._texts is not None:
+                self._texts.add(value)
         posting.add(row)
         self.present.add(row)
 
@@ -38,9 +44,24 @@ class Column:
             if self._numbers is not None:
                 for entry in _numbered((value,)):
                     self._numbers.remove(entry)
+            if self._texts is not None:
+                self._texts.remove(value)
 
-    def candidates(self, pattern: Range) -> tuple[int, Iterator[str]]:
+    def candidates(self, pattern: Range | Globs) -> tuple[int, Iterator[str]]:
         """How many distinct values could match, and those values. O(log n) until they are iterated."""
+        return self._in_range(pattern) if isinstance(pattern, Range) else self._with_prefixes(pattern.prefixes)
+
+    def _with_prefixes(self, prefixes: list[str]) -> tuple[int, Iterator[str]]:
+        if self._texts is None:
+            self._texts = SortedList(self.postings)
+        texts, spans = self._texts, []
+        for prefix in prefixes:
+            stem = prefix.rstrip(chr(sys.maxunicode))
+            stop = texts.bisect_left(stem[:-1] + chr(ord(stem[-1]) + 1)) if stem else len(texts)
+            spans.append((texts.bisect_left(prefix), stop))
+        return sum(stop - start for start, stop in spans), chain.from_iterable(starmap(texts.islice, spans))
+
+    def _in_range(self, pattern: Range) -> tuple[int, Iterator[str]]:
         if self._numbers is None:
             self._numbers = SortedList(_numbered(self.postings))
         if pattern.operator == ">":

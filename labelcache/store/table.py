@@ -13,12 +13,14 @@ from labelcache.objects.codec import Codec
 from labelcache.objects.paths import parse_path
 from labelcache.objects.resource import Deleted, Resource, Update
 from labelcache.selectors.fields import is_field_name, values_of
-from labelcache.selectors.requirement import Custom, Field, Key, Terms
+from labelcache.selectors.requirement import Custom, Field, Joint, Key, Terms
 from labelcache.store.derived import DerivedColumn, Extractor
 from labelcache.store.index import Column, Index
 from labelcache.store.order import Order
 from labelcache.store.router import Router
 from labelcache.store.scope import Scope
+
+_JOINT_KEYS_KEPT = 16
 
 
 class Subscriber(Protocol):
@@ -89,10 +91,7 @@ class Table:
             return column
         derived = self.derived.get(key)
         if derived is None:
-            assert isinstance(key, Field)
-            self.scope.check_path(key.path)
-            section = None if key.fallback else str(parse_path(key.path)[0])
-            derived = self._build(key, DerivedColumn(f"the field {key.path}", partial(values_of, key), section))
+            derived = self._build_built_in(key)
         derived.failures.check()
         return derived
 
@@ -121,6 +120,17 @@ class Table:
             self.custom[name] = source
         elif self.custom[name] != source:
             raise SelectorError(f"there is already another index named {quoted(name)}")
+
+    def _build_built_in(self, key: Key) -> DerivedColumn:
+        for part in key.keys if isinstance(key, Joint) else (key,):
+            if isinstance(part, Field):
+                self.scope.check_path(part.path)
+        if isinstance(key, Joint):  # there is no end to these, so only the latest stay, and those in standing use
+            spare = [each for each in self.derived if isinstance(each, Joint) and each not in self.router.keys]
+            for each in spare[:-_JOINT_KEYS_KEPT]:
+                del self.derived[each]
+        section = str(parse_path(key.path)[0]) if isinstance(key, Field) and not key.fallback else None
+        return self._build(key, DerivedColumn(f"reading {key}", partial(values_of, key), section))
 
     def _build(self, key: Key, column: DerivedColumn) -> DerivedColumn:
         objects = self.order.objects

@@ -14,7 +14,7 @@ import msgspec
 from labelcache.errors import ObjectError, quoted
 from labelcache.objects.codec import Codec, sections_of
 from labelcache.objects.resource import Resource
-from labelcache.selectors.requirement import is_label_key, is_label_value
+from labelcache.selectors.labels import is_label_key, is_label_value
 from labelcache.testing.catalog import Kind, built_in_kinds, kind_of_crd
 
 Json = dict[str, Any]
