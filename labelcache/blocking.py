@@ -8,6 +8,7 @@
 from __future__ import annotations
 
 import asyncio
+import builtins
 import concurrent.futures
 import threading
 from collections.abc import Callable, Coroutine
@@ -18,7 +19,11 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from kubernetes_asyncio.client import ApiClient
 
 from labelcache.errors import StaleError
+from labelcache.objects.resource import Resource
 from labelcache.runtime import cache, events, informer
+from labelcache.runtime.waiting import Predicate, Wait
+from labelcache.selectors.fields import Fields
+from labelcache.selectors.selector import SelectorLike
 from labelcache.store.reader import Reader
 
 __all__ = ["Cache", "EventStream", "Informer"]
@@ -44,7 +49,7 @@ class _Background:
                 job.close()
                 if self._stopped:
                     raise StaleError("the cache is closed")
-                raise RuntimeError("a predicate, an index function or a hook cannot wait for the cache that runs it")
+                raise RuntimeError("an index function or a hook cannot wait for the cache that runs it")
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
                 self._thread.start()
@@ -68,7 +73,11 @@ class _Background:
         assert self._loop
         loop = self._loop
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
-            runner.run(self._stop.wait())
+            try:
+                runner.run(self._stop.wait())
+            finally:
+                with self._lock:
+                    self._stopped = True
 
 
 def _blocking(
@@ -138,8 +147,24 @@ class Informer(Reader):
         self._background = background
 
     events = _streaming(informer.Informer.events)
-    wait_for = _blocking(informer.Informer.wait_for, _as_it_is)
     wait_for_write = _blocking(informer.Informer.wait_for_write, _as_it_is)
+
+    def wait_for(
+        self,
+        predicate: Predicate,
+        selector: SelectorLike = "",
+        *,
+        namespace: str | None = None,
+        fields: Fields = None,
+        owner: Any = None,
+        timeout: float | None = 60,
+    ) -> builtins.list[Resource]:
+        """Wait until `predicate`, which runs on this thread, is true of the query's list, and return that list."""
+        changes = self._inner.events(selector, namespace=namespace, fields=fields, owner=owner, initial=False)
+        with Wait(changes, predicate, timeout) as wait:
+            while (found := wait.check()) is None:
+                self._background.run(wait.changed())
+            return found
 
     def close(self) -> None:
         with suppress(StaleError):  # closed already, with its cache

@@ -1,4 +1,6 @@
-"""The errors that labelcache raises."""
+"""The errors that labelcache raises, and how outside text gets into them safely."""
+
+import traceback
 
 
 class LabelCacheError(Exception):
@@ -38,3 +40,9 @@ def quoted(value: object, limit: int = 80) -> str:
     if not isinstance(value, str):
         return repr(value) if isinstance(value, bool | int | float | None) else f"a {type(value).__name__}"
     return repr(value) if len(value) <= limit else f"{value[:limit]!r}..."
+
+
+def origin(error: BaseException) -> str:
+    """An exception's type and place. Its text is left out, because it may quote an object."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} at {frame.filename}:{frame.lineno}"

@@ -137,7 +137,9 @@ class Exporter:
 
     def histogram(self, name: str, labels: Labels, bounds: Sequence[float]) -> Histogram:
         with self.lock:
-            return self._histograms.setdefault((name, labels), Histogram(bounds))
+            if (name, labels) not in self._histograms:
+                self._histograms[name, labels] = Histogram(bounds)
+            return self._histograms[name, labels]
 
     def collect(self) -> Iterator[Metric]:
         with self.lock:

@@ -20,7 +20,7 @@ from prometheus_client import REGISTRY, CollectorRegistry
 from sortedcontainers import SortedKeyList
 
 from labelcache.backoff import Backoff
-from labelcache.errors import LabelCacheError, quoted
+from labelcache.errors import LabelCacheError
 from labelcache.metrics import Metrics
 from labelcache.wakeup import Wakeup
 
@@ -59,6 +59,7 @@ class WorkQueue(Generic[K]):
         self._backoffs: dict[K, Backoff] = {}
         self._changed = Wakeup()
         self._dispatching = False
+        self._cancelling = False
         self._closed = False
         self._metrics = Metrics(registry, (name,), self._gauges)
 
@@ -82,7 +83,7 @@ class WorkQueue(Generic[K]):
             raise ValueError("workers must be at least 1")
         if self._dispatching:
             raise RuntimeError("this queue is already running; pass workers= for more workers")
-        self._dispatching = True
+        self._dispatching, self._cancelling = True, False
         self._metrics.open()
         try:
             while self._running or not self._closed:
@@ -92,6 +93,7 @@ class WorkQueue(Generic[K]):
                         async with asyncio.timeout(wait):
                             await changed
         finally:
+            self._cancelling = True
             tasks = list(self._running.values())
             for task in tasks:
                 task.cancel()
@@ -132,7 +134,9 @@ class WorkQueue(Generic[K]):
             while self._ready and len(self._running) < workers and not self._closed:
                 key, added = self._ready.popitem(last=False)
                 self._metrics.observe("workqueue_wait_seconds", monotonic() - added)
-                self._running[key] = asyncio.create_task(_call(reconcile, key))
+                self._running[key] = asyncio.Task(
+                    _call(reconcile, key)
+                )  # an eager task would start before it is listed
                 self._running[key].add_done_callback(partial(self._finished, key, now))
             return self._schedule[0][0] - now if self._schedule else None
 
@@ -142,15 +146,15 @@ class WorkQueue(Generic[K]):
             del self._running[key]
             if key in self._again:
                 self._ready[key] = self._again.pop(key)
-            error = None if task.cancelled() else task.exception()
-            if error or task.cancelled():
+            error = asyncio.CancelledError() if task.cancelled() else task.exception()
+            if error:
                 delay = self._backoffs.setdefault(key, self._new_backoff()).delay()
                 self.add(key, delay=delay)
             else:
                 self._backoffs.pop(key, None)
-        if error:
+        if error and not self._cancelling:
             self._metrics.count("workqueue_retries")
-            log.error("queue %r: %s failed, retrying in %.2g s\n%s", self._name, quoted(key, 320), delay, _trace(error))
+            log.error("queue %r: %s failed, retrying in %.2g s\n%s", self._name, repr(key)[:320], delay, _trace(error))
         self._changed.set()
 
     def _unschedule(self, key: K) -> None:
@@ -165,8 +169,10 @@ async def _call(reconcile: Callable[[K], Awaitable[object]], key: K) -> None:
     await reconcile(key)
 
 
-def _trace(error: BaseException) -> str:
+def _trace(error: BaseException, depth: int = 5) -> str:
     """A traceback without the exception's text, which for an ApiException holds the response's body."""
     status = getattr(error, "status", None)
     detail = f": {error}" if isinstance(error, LabelCacheError) else f" ({status})" if isinstance(status, int) else ""
-    return f"{''.join(traceback.format_tb(error.__traceback__))}{type(error).__name__}{detail}"
+    inner = error.exceptions[:3] if isinstance(error, BaseExceptionGroup) else filter(None, [error.__cause__])
+    causes = "".join(f"{_trace(each, depth - 1)}, which led to:\n" for each in inner) if depth else ""
+    return f"{causes}{''.join(traceback.format_tb(error.__traceback__))}{type(error).__name__}{detail}"

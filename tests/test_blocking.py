@@ -18,6 +18,9 @@ async def test_reads_views_events_and_waits(real, api, ns):
     def write(request):
         return asyncio.run_coroutine_threadsafe(request, loop).result()
 
+    async def wait_from_the_background(cache):
+        cache.informer("nodes")
+
     def program():
         with blocking.Cache(kubeconfig=real.kubeconfig(), registry=None) as cache:
             pods = cache.informer("pods", namespace=ns)
@@ -31,7 +34,8 @@ async def test_reads_views_events_and_waits(real, api, ns):
             with pytest.raises(WaitTimeout):
                 pods.wait_for(bool, timeout=0.01)
             with pytest.raises(RuntimeError, match="cannot wait"):
-                pods.wait_for(lambda _: cache.informer("nodes"))
+                cache._background.run(wait_from_the_background(cache))
+            assert pods.wait_for(lambda _: threading.current_thread().name != "labelcache", timeout=0) == []
             with pytest.raises(SyncError, match="did you mean"):
                 cache.informer("podz")
         for call in (pods.list, lambda: pods.wait_for(bool), lambda: cache.informer("pods")):

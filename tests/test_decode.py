@@ -83,6 +83,10 @@ class Spec(msgspec.Struct, rename="camel"):
     node_name: str
 
 
+class Addresses(msgspec.Struct, rename="camel"):
+    pod_ip: str = ""
+
+
 class StructPod(msgspec.Struct):
     spec: Spec
     status: Status
@@ -94,6 +98,10 @@ def test_dataclasses_and_structs_in_either_spelling():
     assert (status.pod_ip, status.qosClass) == (obj["status"]["podIP"], "Burstable")
     assert status.conditions[0].last_transition_time == datetime.datetime.fromisoformat(workload.STAMP)
     assert resource(obj).decode(StructPod) == StructPod(Spec(obj["spec"]["nodeName"]), status)
+
+
+def test_a_renamed_field_finds_its_acronym():
+    assert resource(pod("p") | {"podIP": "192.0.2.1"}).decode(Addresses).pod_ip == "192.0.2.1"
 
 
 def test_an_object_that_does_not_fit():

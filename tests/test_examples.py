@@ -119,6 +119,19 @@ async def test_quotas_reserve(api, nodes, ns, like):
         assert quotas.check(template, 99).fit == 3
 
 
+async def test_a_node_meets_the_reservation_that_is_most_like_it(api, nodes, ns, like):
+    limits = {f"pool={ns},gpu": 2, f"pool={ns},!gpu": 1}
+    plain, gpu = like(), like("gpu")
+    gpu["metadata"]["labels"]["gpu"] = ""
+    async with Quotas.watch(
+        nodes, [{"id": s, "selector": s, "limits": {"nodes": n}} for s, n in limits.items()]
+    ) as quotas:
+        quotas.reserve(plain, 1)
+        quotas.reserve(gpu, 1)
+        await nodes.wait_for_write(await api.create(gpu))
+        assert (quotas.check(plain, 9).fit, quotas.check(gpu, 9).fit) == (0, 1)
+
+
 async def test_node_templates(api, ns, run):
     tag, shape = node_templates.STORAGE_TAG, {"cpu": 4, "memory": "16Gi", "ephemeral-storage": "10Gi"}
     pools = [

@@ -123,3 +123,12 @@ async def test_it_closes_what_it_made():
         await cache.informer("pods")
     assert not cache.healthy and client.rest_client.pool_manager.closed
     assert asyncio.all_tasks() == before
+
+
+async def test_a_name_is_looked_up_again_once_nothing_watches_it(fake):
+    cache = fake.cache()
+    definition = fake.apply(crd("example.com", scope="Cluster"))
+    await (await cache.informer("widgets")).close()
+    fake.delete(definition)
+    fake.apply(crd("example.com"))
+    assert (await cache.informer("widgets", namespace="prod")).list() == []

@@ -10,7 +10,7 @@ import traceback
 import pytest
 from kubernetes_asyncio.client import CoreV1Api
 
-from labelcache import LabelCacheError, StaleError, SyncError
+from labelcache import Cache, LabelCacheError, StaleError, SyncError
 from labelcache.kube import reflector
 from labelcache.kube.collection import GRACE
 from tests.support.api import ApiError, path_of
@@ -303,3 +303,29 @@ async def test_no_token_or_secret_in_logs_errors_or_reprs(api, relay, new_cache,
     texts += [await eventually(lambda: is_stale(secrets)), caplog.text]
     assert "bad header" in "".join(texts)
     assert ADMIN not in "".join(texts) and "aHVudGVyMg" not in "".join(texts)
+
+
+async def test_probes_that_fail_do_not_stop_the_watch(api, relay, watch, ns, path):
+    relay.inject("probe", status(429, retry_after=60), math.inf)
+    maps = await watch(watch_timeout=1)
+    await eventually(lambda: len(relay.requests("watch")) >= 3)
+    await api.create(config_map("meanwhile", ns))
+    await converged(maps, api, path)
+    assert len(relay.requests("probe")) == 1
+
+
+async def test_a_wait_ends_when_the_cache_goes_stale(relay, watch):
+    maps = await watch(max_staleness=1.5)
+    await relay.go_down()
+    with pytest.raises(StaleError):
+        await maps.wait_for(bool, timeout=None)
+
+
+def test_a_cache_whose_event_loop_has_ended_does_not_answer(real):
+    async def start_and_walk_away():
+        cache = Cache(kubeconfig=real.kubeconfig(), registry=None)
+        namespaces = await cache.informer("namespaces")
+        await cache._transport.close()
+        return namespaces
+
+    assert "closed" in is_stale(asyncio.run(start_and_walk_away()))

@@ -87,6 +87,7 @@ def test_a_path_to_something_that_is_not_a_value(store):
         ("spec.nodeName", "expected ="),
         ({"spec.nodeName": None}, "None"),
         ({"spec.nodeName": 1.5}, "float"),
+        ({"spec.nodeName": iter("a")}, "iterator"),
         (["spec.nodeName=a"], "list"),
     ],
 )

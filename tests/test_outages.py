@@ -43,15 +43,18 @@ async def test_the_api_server_is_killed_during_writes(real, api, new_cache, ns, 
     await converged(secrets, api, path)
 
 
-async def test_etcd_is_restored_from_an_older_copy(real, api, new_cache, ns, path, metric):
+async def test_etcd_is_restored_from_an_older_copy(real, api, relay, new_cache, ns, path, metric):
     await api.create(secret("old", ns))
     await asyncio.to_thread(real.back_up)
     for number in range(150):  # more than the restarted server writes by itself
         await api.create(secret(f"lost-{number}", ns))
-    secrets = await new_cache(watch_timeout=2).informer("secrets", namespace=ns)
+    secrets = await new_cache(relay.url, watch_timeout=2).informer("secrets", namespace=ns)
+    await relay.go_down()
     await asyncio.to_thread(real.restore)
-    await converged(secrets, api, path)
-    assert names(secrets.list()) == ["old"]
+    written = await api.create(secret("new", ns))  # with a lower version than the cache has reached
+    relay.heal()
+    await secrets.wait_for_write(written)
+    assert names(secrets.list()) == ["new", "old"]
     assert metric("relists_total", reason="rollback") >= 1
 
 

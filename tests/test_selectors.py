@@ -101,6 +101,8 @@ def test_unclear_input_points_to_selector_of(unclear):
         (["a=b"], "node selector term"),
         ([], "list"),
         (b"a=b", "bytes"),
+        (k8s.V1ServiceSpec(), "not a selector"),
+        (k8s.V1LabelSelectorRequirement(key="a", operator="Exists"), "not a selector"),
     ],
 )
 def test_bad_structures_name_the_cause(bad, named):
@@ -169,6 +171,7 @@ def test_selector_of_by_path():
     monitor = owner("example.com/v1", "Monitor", targets=[{"pods": WEB}, {"pods": {"app": "db"}}])
     assert selected(Selector.of(monitor, path="spec.targets[0].pods")) == ["prod/web"]
     assert selected(Selector.of(monitor, path="spec.targets[*].pods")) == ["prod/db", "prod/web"]
+    assert selected(Selector.of(monitor | {"status": {"selector": "app=db"}}, path="status.selector")) == ["prod/db"]
     assert selected(Selector.of(monitor, path="spec.absent")) == []
     assert Selector.of(pod("p", nodeSelector={"disk": "ssd"}), path="spec.nodeSelector").matches({"disk": "ssd"})
     assert Selector.of(pod("p"), path="spec.nodeSelector").matches({})

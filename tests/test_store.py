@@ -150,3 +150,15 @@ def test_memory_is_flat_while_everything_is_replaced():
 def test_store_and_selector_do_without_the_kubernetes_client():
     code = "import sys; from labelcache import Selector, Store; print('kubernetes_asyncio' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_one_kind_does_not_replace_another():
+    store = Store([pod("web")])
+    with pytest.raises(ObjectError, match="Store for each kind"):
+        store.upsert(pod("web") | {"kind": "Service"})
+    assert store.list() == [pod("web")]
+
+
+def test_a_change_from_1_to_true_is_a_change():
+    store = Store([pod("p", x=1), pod("p", x=True)])
+    assert store.list()[0]["spec"]["x"] is True

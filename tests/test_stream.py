@@ -51,7 +51,7 @@ async def test_a_damaged_event_is_delivered_or_is_our_fault(kind, at, cut, junk)
     except Fault as fault:
         assert fault.reason in ("malformed", "server_error") and "xxxx" not in str(fault)
     else:
-        assert [len(batch.types) for batch in batches] == [1]
+        assert [sum(batch.counts.values()) for batch in batches] == [1]
 
 
 @pytest.mark.parametrize(

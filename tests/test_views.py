@@ -7,7 +7,7 @@ import pytest
 from kubernetes_asyncio.client import V1ObjectMeta, V1Pod
 
 from labelcache import ObjectError, ScopeError, SelectorError, StaleError, Store
-from tests.support.objects import manifest, names, pod, service
+from tests.support.objects import manifest, names, node, pod, service
 from tests.support.waiting import eventually, is_stale
 
 CPU = "spec.containers[*].resources.requests.cpu"
@@ -131,3 +131,18 @@ async def test_selecting_outside_what_the_informer_knows(fake):
         (await cache.informer("pods")).selecting(pod("p"))
     with pytest.raises(ScopeError, match="not watched"):
         (await cache.informer("services", namespace="prod")).selecting(pod("p", "dev"))
+
+
+def test_selecting_a_node_by_its_name():
+    def pinned(operator):
+        term = {"matchFields": [{"key": "metadata.name", "operator": operator, "values": ["n1"]}]}
+        return pod(operator, terms=[term])
+
+    pods = Store([pinned("In"), pinned("NotIn")])
+    assert [names(pods.selecting(node(name), path="spec.terms")) for name in ("n1", "n2")] == [["In"], ["NotIn"]]
+
+
+def test_a_path_that_forgets_a_list_is_not_a_sum_of_zero():
+    view = Store([requesting("a", "1")]).view(sums={"cpu": CPU.replace("[*]", "")})
+    with pytest.raises(ObjectError, match=r"put \[\*\]"):
+        view.sum("cpu")

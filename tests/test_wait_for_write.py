@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 from kubernetes_asyncio.client import CoreV1Api
 
-from labelcache import ObjectError, WaitTimeout
+from labelcache import ObjectError, StaleError, WaitTimeout
 from tests.support.objects import config_map, crd, manifest, names, pod, secret
 from tests.support.waiting import converged, install
 
@@ -127,3 +127,23 @@ async def test_a_timeout_says_what_was_awaited_and_seen(api, cache, relay, ns):
     version = written["metadata"]["resourceVersion"]
     with pytest.raises(WaitTimeout, match=rf"'{ns}/s' at version {version}; last saw version \d+ of secrets.*broke"):
         await secrets.wait_for_write(written, timeout=0.2)
+
+
+async def test_a_helper_watch_that_ends_early_proves_nothing_and_backs_off(api, cache, relay, ns):
+    await api.create(secret("a", ns))
+    secrets = await cache.informer("secrets", namespace=ns)
+    relay.disturb("go_silent")
+    relay.inject("watch", "end", times=1000)
+    with pytest.raises(WaitTimeout):
+        await secrets.wait_for_write(await api.request("DELETE", f"/api/v1/namespaces/{ns}/secrets"), timeout=1.5)
+    assert len(relay.requests("watch")) <= 6
+
+
+async def test_closing_a_shared_informer_ends_its_wait(api, cache, relay, ns):
+    secrets, _other = [await cache.informer("secrets", namespace=ns) for _ in range(2)]
+    await relay.go_down()
+    waiting = asyncio.create_task(secrets.wait_for_write(await api.create(secret("s", ns)), timeout=None))
+    await asyncio.sleep(0.01)
+    await secrets.close()
+    with pytest.raises(StaleError, match="closed"):
+        await waiting

@@ -149,3 +149,17 @@ async def test_misuse(queue):
         await asyncio.sleep(0)
         with pytest.raises(RuntimeError, match="already running"):
             await queue.run(reconcile)
+
+
+async def test_the_log_names_the_key_and_what_failed_inside_a_task_group(queue, caplog):
+    async def fail():
+        raise LookupError
+
+    async def reconcile(key):
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(fail())
+
+    async with running(queue, reconcile):
+        queue.add(("prod", "web"))
+        await eventually(lambda: caplog.text)
+    assert "('prod', 'web') failed" in caplog.text and "LookupError, which led to" in caplog.text

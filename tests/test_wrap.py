@@ -219,7 +219,7 @@ async def test_another_cluster_or_user_is_refused(cache, new_client, relay, fake
     impersonating = new_client(relay.url)
     impersonating.set_default_header("Impersonate-User", "someone")
     for client in (fake.api_client(), impersonating):
-        with pytest.raises(ScopeError, match="another server or user"):
+        with pytest.raises(ScopeError, match="another server"):
             cache.wrap(k8s.CoreV1Api(client))
     with pytest.raises(TypeError, match="CoreV1Api"):
         cache.wrap(impersonating)
@@ -232,6 +232,25 @@ def test_type_checkers_see_the_wrapped_class(tmp_path):
         "reveal_type(Cache().wrap(CoreV1Api()))\n"
         "reveal_type(blocking.Cache().informer('pods', timeout=3).wait_for(bool)[0])\n"
     )
-    command = [sys.executable, "-m", "mypy", "--config-file=", f"--cache-dir={tmp_path}", "-c", code]
+    command = [
+        sys.executable,
+        "-m",
+        "mypy",
+        "--config-file=",
+        "--follow-untyped-imports",
+        f"--cache-dir={tmp_path}",
+        "-c",
+        code,
+    ]
     output = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True).stdout
     assert 'core_v1_api.CoreV1Api"' in output and 'resource.Resource"' in output
+
+
+async def test_writes_cost_no_request_until_a_list_depends_on_them(cache, client, relay, ns):
+    await cache.informer("secrets", namespace=ns, selector="wanted")
+    v1 = cache.wrap(k8s.CoreV1Api(client))
+    for number in range(15):
+        await v1.create_namespaced_secret(ns, secret(f"s{number}", ns))
+    assert len(relay.requests("watch")) == 1
+    assert listed(await v1.list_namespaced_secret(ns, label_selector="wanted")) == []
+    await eventually(lambda: len(relay.requests("watch")) == 2)

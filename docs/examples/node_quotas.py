@@ -10,6 +10,7 @@ says how many more nodes like NODE fit. The file is a list of quotas:
 import asyncio
 import math
 import sys
+from collections import namedtuple
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -31,6 +32,9 @@ def labels_of(node):
     return node["metadata"].get("labels") or {}
 
 
+Quota = namedtuple("Quota", "id selector limits view")
+
+
 @dataclass
 class Verdict:
     fit: int
@@ -39,7 +43,7 @@ class Verdict:
 
 @dataclass(eq=False)
 class Reservation:
-    """Each node that joins later with the same labels takes the place of one that is reserved."""
+    """Each node that joins later with the same labels and quotas takes the place of one that is reserved."""
 
     node: dict
     count: int
@@ -65,18 +69,18 @@ class Quotas:
                 selector = Selector.parse(each["selector"])
                 limits = {name: parse_quantity(limit) for name, limit in each["limits"].items() if limit is not None}
                 view = views.enter_context(nodes.view(selector, sums={name: partial(amount, name) for name in limits}))
-                quotas.append((each["id"], selector, limits, view))
+                quotas.append(Quota(each["id"], selector, limits, view))
             async with nodes.events(initial=False) as arrivals:
-                yield cls(quotas, arrivals)
+                live = cls(quotas, arrivals)
+                views.callback(asyncio.create_task(live._follow()).cancel)
+                yield live
 
     def check(self, node, n):
         if n < 0:
             raise ValueError(f"cannot add {n} nodes")
-        self._settle_reservations()
-        verdict, labels = Verdict(n, {}), labels_of(node)
-        for quota_id, selector, limits, view in self._quotas:
-            if not selector.matches(labels):
-                continue
+        self._catch_up()
+        verdict = Verdict(n, {})
+        for quota_id, selector, limits, view in self._quotas_of(node):
             held = [each for each in self._reservations if selector.matches(labels_of(each.node))]
             for resource, limit in limits.items():
                 if needed := amount(resource, node):
@@ -98,15 +102,32 @@ class Quotas:
         """For nodes that will not come after all."""
         self._reservations = [each for each in self._reservations if each.node is not node]
 
-    def _settle_reservations(self):
+    def _catch_up(self):
         while event := self._arrivals.take():
-            for each in self._reservations if event.type == "added" else ():
-                each.newcomers.add(event.object.uid)
-            if met := next((each for each in self._reservations if each.is_met_by(event.object)), None):
-                met.count -= 1
-                self._reservations = [each for each in self._reservations if each.count]
-                for each in self._reservations:
-                    each.newcomers.discard(event.object.uid)
+            self._note(event)
+
+    async def _follow(self):
+        async for event in self._arrivals:
+            self._note(event)
+
+    def _note(self, event):
+        node = event.object
+        for each in self._reservations if event.type == "added" else ():
+            each.newcomers.add(node.uid)
+        alike = [
+            each
+            for each in self._reservations
+            if each.is_met_by(node) and self._quotas_of(each.node) == self._quotas_of(node)
+        ]
+        if alike:
+            max(alike, key=lambda each: len(labels_of(each.node))).count -= 1
+            self._reservations = [each for each in self._reservations if each.count]
+            for each in self._reservations:
+                each.newcomers.discard(node.uid)
+
+    def _quotas_of(self, node):
+        labels = labels_of(node)
+        return [quota for quota in self._quotas if quota.selector.matches(labels)]
 
 
 async def main(quotas_file, name, count):

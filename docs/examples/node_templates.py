@@ -17,14 +17,15 @@ from pathlib import Path
 
 import yaml
 
-from labelcache import Cache, ObjectError, Selector, Store, parse_quantity
+from labelcache import Cache, ObjectError, Selector, SelectorError, Store, parse_quantity
 
 STORAGE_TAG = "cluster-autoscaler/node-ephemeral-storage"
 
 
 def template_of(pool):
-    capacity = dict(pool["capacity"])
-    quantities(capacity)
+    capacity = dict(pool.get("capacity") or {})
+    if not quantities(capacity):
+        raise ObjectError("it has no capacity")
     tag = (pool.get("tags") or {}).get(STORAGE_TAG)
     if tag is not None:
         try:
@@ -79,7 +80,10 @@ async def main(pools_file):
     async with Cache() as cache:
         pending = await cache.informer("pods", fields="status.phase=Pending,spec.nodeName=")
         for pod in pending.list():
-            print(pod.key, ",".join(pools_for(templates, pod)) or "<none>")
+            try:
+                print(pod.key, ",".join(pools_for(templates, pod)) or "<none>")
+            except SelectorError as error:
+                print(f"pod {pod.key}: {error}", file=sys.stderr)
 
 
 if __name__ == "__main__":

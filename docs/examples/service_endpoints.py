@@ -20,7 +20,11 @@ async def track(cache, publish):
     pods = await cache.informer("pods")
     services = await cache.informer("services")
     pods.add_index("ready", is_ready)
-    queue = WorkQueue("endpoints")
+    queue, moved = WorkQueue("endpoints"), WorkQueue("pods")  # reads go in queues, which retry them after an outage
+
+    async def find_services(pod):
+        for service in services.selecting(pod):
+            queue.add(service.key)
 
     async def reconcile(key):
         service = services.get(key)
@@ -35,11 +39,10 @@ async def track(cache, publish):
         async with pods.events(fields={"ready": True}, initial=False) as events:
             async for event in events:
                 for pod in filter(None, (event.old, event.object)):
-                    for service in services.selecting(pod):
-                        queue.add(service.key)
+                    moved.add(pod)
 
     async with asyncio.TaskGroup() as tasks:
-        for job in (follow_pods(), follow_services(), queue.run(reconcile, workers=2)):
+        for job in (follow_pods(), follow_services(), moved.run(find_services), queue.run(reconcile, workers=2)):
             tasks.create_task(job)
 
 

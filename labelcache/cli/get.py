@@ -8,6 +8,7 @@ import sys
 
 from kubernetes_asyncio import config
 
+from labelcache.objects.resource import Resource
 from labelcache.runtime.cache import Cache
 from labelcache.selectors.selector import Selector
 
@@ -22,18 +23,22 @@ async def run(arguments: argparse.Namespace) -> None:
         informer = await cache.informer(arguments.resource, namespace=namespace, metadata_only=True, timeout=300)
         found = informer.list(selector)
         plan = informer.explain(selector)
+    if found:
+        _print_table(found, with_namespace=resource.namespaced and not namespace)
+    else:
+        print(f"No {resource} found{f' in {namespace}' if namespace else ''}.", file=sys.stderr)
+    if arguments.explain:
+        print(f"\n{plan}")
+
+
+def _print_table(found: list[Resource], *, with_namespace: bool) -> None:
     rows = [["NAMESPACE", "NAME", "LABELS"]]
     for each in found:
         cells = each.namespace or "", each.name, ",".join(map("=".join, sorted(each.labels.items()))) or "<none>"
         rows.append([cell if cell.isprintable() else repr(cell) for cell in cells])
-    columns = range(0 if resource.namespaced and not namespace else 1, 2)
-    widths = {column: max(len(row[column]) for row in rows) + 3 for column in columns}
-    for row in rows if found else ():
-        print(*(row[column].ljust(width) for column, width in widths.items()), row[2], sep="")
-    if not found:
-        print(f"No {resource} found{f' in {namespace}' if namespace else ''}.", file=sys.stderr)
-    if arguments.explain:
-        print(f"\n{plan}")
+    widths = [max(len(row[column]) for row in rows) + 3 for column in (0, 1)]
+    for namespace, name, labels in rows:
+        print(namespace.ljust(widths[0]) if with_namespace else "", name.ljust(widths[1]), labels, sep="")
 
 
 def _default_namespace(kubeconfig: str | None, context: str | None) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import builtins
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 
+import aiohttp
 import msgspec
 
 from labelcache.kube.discovery import ResourceType
@@ -80,21 +81,15 @@ class Collection:
 
     @asynccontextmanager
     async def watch(self, version: str, seconds: int) -> AsyncIterator[Batches]:
-        """The changes after `version`, until the server ends the stream."""
+        """The changes after `version`, for `seconds`. A stream that ends sooner, or falls silent, is a Fault."""
         query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
         query |= {**self._selectors(), "timeoutSeconds": str(seconds)}
         accept = _METADATA.format("") if self.codec.metadata_only else JSON
         path = self.resource.path(self.namespace)
+        earliest_end = asyncio.get_running_loop().time() + seconds * 0.9
         async with self.transport.stream(path, query, patience=seconds + GRACE, accept=accept) as content:
-            clock = asyncio.get_running_loop().time
-            due = clock() + seconds
-
-            async def read() -> bytes:
-                # Past its time, a stream may go on only while it is still delivering.
-                async with asyncio.timeout_at(max(due, clock()) + GRACE):
-                    return await content.readany()
-
-            yield Batches(read, self.codec, self._stamp(), certain=not self.filtered)
+            with closing(_TimedBody(content, seconds, earliest_end)) as body:
+                yield Batches(body.read, self.codec, self._stamp(), certain=not self.filtered)
 
     async def _page(self, query: dict[str, str], metadata_only: bool, patience: float) -> _Page:
         accept = f"{_METADATA.format('List')},{JSON}" if metadata_only else JSON
@@ -112,6 +107,33 @@ class Collection:
         """Listed items of built-in kinds lack these."""
         encode = msgspec.json.encode
         return {"kind": encode(self.resource.kind), "apiVersion": encode(self.resource.api_version)}
+
+
+class _TimedBody:
+    """A watch's body. Past its time it may go on only while it delivers; one timer sees to that, not one a read."""
+
+    def __init__(self, content: aiohttp.StreamReader, seconds: int, earliest_end: float) -> None:
+        self._content = content
+        self._earliest_end = earliest_end
+        self._loop = asyncio.get_running_loop()
+        self._heard = self._loop.time()
+        self._timer = self._loop.call_later(seconds + GRACE, self._check_for_silence)
+
+    async def read(self) -> bytes:
+        chunk = await self._content.readany()
+        self._heard = self._loop.time()
+        if not chunk and self._heard < self._earliest_end:  # as when the server drops a slow reader
+            raise Fault("disconnected", "the server ended the watch early")
+        return chunk
+
+    def close(self) -> None:
+        self._timer.cancel()
+
+    def _check_for_silence(self) -> None:
+        if self._loop.time() - self._heard >= GRACE:
+            self._content.set_exception(TimeoutError())
+        else:
+            self._timer = self._loop.call_later(GRACE, self._check_for_silence)
 
 
 def precedes(first: str, second: str) -> bool | None:

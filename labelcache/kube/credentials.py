@@ -14,6 +14,9 @@ from kubernetes_asyncio.client import ApiClient, Configuration
 from labelcache.errors import quoted
 from labelcache.kube.faults import Fault
 
+# The loader warns when it falls back to the service account. In a pod, that is the normal case.
+warnings.filterwarnings("ignore", "kube_config_path not provided", module=__name__)
+
 RenewHook = Callable[[ApiClient], Awaitable[object] | object]
 
 
@@ -41,7 +44,6 @@ class OwnCredentials:
 
     async def load(self, *, again: bool) -> Any:
         configuration: Any = Configuration()
-        warnings.filterwarnings("ignore", "kube_config_path not provided")  # in a pod, that is the normal case
         try:
             await config.load_config(client_configuration=configuration, **self._options)
         except Exception as error:

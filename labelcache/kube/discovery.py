@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import difflib
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -88,21 +89,29 @@ class Discovery:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._known: dict[str, ResourceType] = {}
+        self._answered: dict[str, int] = {}
+        self._look_ups = 0
         self._lock = asyncio.Lock()
 
-    async def resolve(self, name: str) -> ResourceType:
-        """Raises a Fault where trying again may help, and SyncError where it cannot."""
+    async def resolve(self, name: str, watched: Collection[ResourceType]) -> ResourceType:
+        """Raises a Fault where trying again may help, and SyncError where it cannot.
+
+        An earlier answer stands only while it is watched, since only a watch would notice that a CRD has changed.
+        """
         text = name.strip().lower() if isinstance(name, str) else ""
         if len(text) > 400 or not _is_name(text):
             raise SyncError(f"{quoted(name)} is not a resource name; write it like pods or deployments.apps")
+        if text in self._known and self._known[text] in watched:
+            return self._known[text]
+        asked = self._look_ups
         async with self._lock:
-            if text not in self._known:
+            if self._answered.get(text, 0) <= asked:  # otherwise another caller has asked meanwhile
                 self._known[text] = await self._look_up(text)
+                self._answered[text] = self._look_ups = self._look_ups + 1
             return self._known[text]
 
     async def resolve_again(self, resource: ResourceType) -> ResourceType:
         """After a 404: how the resource is served now."""
-        self._known.clear()
         served, unread = await self._read_groups(resource.group, exact=True)
         found = [each for each in served if each[2].name == resource.plural]
         if not found:

@@ -17,7 +17,6 @@ import asyncio
 import logging
 import math
 import random
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -25,6 +24,7 @@ from time import perf_counter
 from typing import Protocol
 
 from labelcache.backoff import Backoff
+from labelcache.errors import origin
 from labelcache.kube.collection import GRACE, Collection, precedes
 from labelcache.kube.discovery import Discovery, ResourceType, UnknownResource
 from labelcache.kube.faults import Fault
@@ -73,6 +73,7 @@ class Reflector:
         self.contact = -math.inf
         self.fault: Fault | None = None  # the latest since the last contact
         self.watched = False  # a watch has been accepted, so the permissions are known to be enough
+        self.broke_at: float | None = None  # set while `version` may be one that a restored server no longer has
         self._sink = sink
         self._discovery = discovery
         self._timing = timing
@@ -80,6 +81,8 @@ class Reflector:
         self._list_because: str | None = "initial"
         self._relist_at = math.inf
         self._watch_ended: float | None = None  # when the last watch ended, if it ran its whole time
+        self._open_watch: asyncio.Timeout | None = None
+        self._probe_wanted = asyncio.Event()
         self._silent_watches = 0
         self._troubled = False
         self._reported = False
@@ -98,17 +101,28 @@ class Reflector:
                     await self._list(self._list_because)
                 await self._watch()
                 continue
-            except Fault as fault:
-                failure = fault
-            except Exception as error:  # a bug here must not leave the cache looking alive
-                failure = Fault("internal", f"unexpected {type(error).__name__} in labelcache")
-            self._failed(failure, had_contact=self.contact > contact)
-            if failure.reason == "client_closed":
-                return
-            await asyncio.sleep(self._backoff.delay(failure.retry_after))
+            except Exception as error:
+                fault = _as_fault(error)
+            self._plan_recovery(fault, had_contact=self.contact > contact)
+            await asyncio.sleep(self._backoff.delay(fault.retry_after))
+
+    async def run_probes(self) -> None:
+        """Beside `run`, since a probe that is slow or refused is no reason to stop watching."""
+        backoff = Backoff(ceiling=min(30, self._timing.watch_seconds))
+        while await self._probe_wanted.wait():
+            try:
+                await self._probe()
+                backoff.reset()
+                continue
+            except Exception as error:
+                fault = _as_fault(error)
+            self._record(fault, routine=perf_counter() - self.contact < self._timing.watch_seconds)
+            await asyncio.sleep(backoff.delay(fault.retry_after))
+            self._probe_wanted.set()
 
     async def _list(self, reason: str) -> None:
         self._sink.metrics.count("relists", reason)
+        await self._sink.settle()  # an interrupted watch may have left some
         try:
             await self._list_in_pages(PAGE_SIZE)
         except Fault as fault:
@@ -119,7 +133,7 @@ class Reflector:
             await self._list_in_pages(None)
         self._list_because = None
         self._silent_watches = 0
-        self._watch_ended = None
+        self._watch_ended = self.broke_at = None
         self._relist_at = perf_counter() + (self._timing.relist_interval or math.inf) * random.uniform(0.75, 1.25)
         self._made_contact(perf_counter())
 
@@ -137,55 +151,49 @@ class Reflector:
         # After trouble, a short watch shows soon whether it is over.
         seconds = 1 if self._troubled else self._timing.watch_seconds
         seconds = max(1, math.ceil(min(seconds, self._relist_at - perf_counter())))
-        watch_ended, self._watch_ended = self._watch_ended, None
-        tasks = [asyncio.create_task(self._follow(seconds))]
-        if watch_ended or self._troubled:  # otherwise the list just made is probe enough
-            tasks.append(asyncio.create_task(self._probe(self.version, watch_ended)))
         try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+            async with asyncio.timeout(None) as self._open_watch:  # which a probe can make expire
+                await self._follow(seconds)
+        except TimeoutError:
+            raise Fault("rollback", "the server's resourceVersion went back; etcd was probably restored") from None
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-        for fault in [task.result() for task in reversed(tasks) if task in done]:
-            if fault:
-                raise fault
+            self._open_watch = None
+        self._watch_ended = perf_counter()
+        self._silent_watches = 0
         self._troubled = False
+        self._backoff.reset()
         if perf_counter() >= self._relist_at:
             self._list_because = "periodic"
 
-    async def _follow(self, seconds: int) -> Fault | None:
-        started = perf_counter()
+    async def _follow(self, seconds: int) -> None:
+        sink = self._sink
         async with self.collection.watch(self.version, seconds) as batches:
             self.watched = True
-            self._sink.progressed()
-            async for updates, version, types in batches:
-                for kind, count in Counter(types).items():
-                    self._sink.metrics.count("events", kind.lower(), amount=count)
+            if self._watch_ended or self.broke_at:  # otherwise the list just made is probe enough
+                self._probe_wanted.set()
+            sink.progressed()
+            async for updates, version, counts in batches:
+                for kind, count in counts.items():
+                    sink.metrics.count("events", kind.lower(), amount=count)
                 if updates or precedes(self.version, version):
-                    self._sink.submit(updates, self.version)
+                    sink.submit(updates, self.version)
                     self.version = version
-                    await self._sink.settle()
+                    await sink.settle()
                     self._made_contact(perf_counter())
-        if perf_counter() - started < seconds * 0.9:
-            raise Fault("disconnected", "the server ended the watch early")
-        self._watch_ended = perf_counter()
-        self._silent_watches = 0
-        return None
 
-    async def _probe(self, version: str, watch_ended: float | None) -> Fault | None:
-        """A failure is returned, not raised, because it is no reason to interrupt the watch."""
-        try:
-            current = await self.collection.probe(min(self._timing.watch_seconds, 10) + GRACE)
-        except Fault as fault:
-            self.fault = fault
-            return fault
+    async def _probe(self) -> None:
+        self._probe_wanted.clear()
+        version, watch_ended, broke_at = self.version, self._watch_ended, self.broke_at
+        current = await self.collection.probe(min(self._timing.watch_seconds, 10) + GRACE)
         if precedes(current, version):
-            raise Fault("rollback", "the server's resourceVersion went back; etcd was probably restored")
-        if watch_ended:
-            self._backoff.reset()
+            if self._open_watch and not self._open_watch.expired():  # otherwise the next watch's probe sees it again
+                self._open_watch.reschedule(0)
+            return
+        if self.broke_at == broke_at:
+            self.broke_at = None
+        if watch_ended and watch_ended > self.contact:
             self._made_contact(watch_ended)
-        return None
+        self._sink.progressed()
 
     async def _find_again(self) -> None:
         """A 404 can mean that a CRD is gone, or only that it is served under another version."""
@@ -200,28 +208,38 @@ class Reflector:
         self._sink.retype(resource)
 
     def _made_contact(self, when: float) -> None:
-        self.contact = max(self.contact, when)
+        self.contact = when
         self.fault = None
         if self._reported:
             self._reported = False
             log.warning("%s: back in contact", self)
         self._sink.progressed()
 
-    def _failed(self, fault: Fault, *, had_contact: bool) -> None:
-        self._sink.metrics.count("errors", fault.reason)
-        self.fault = fault
+    def _plan_recovery(self, fault: Fault, *, had_contact: bool) -> None:
         self._troubled = True
+        self.broke_at = perf_counter()
         if fault.reason == "not_found" or (fault.reason in _NEEDS_A_LIST and not self._list_because):
             self._list_because = fault.reason
-        elif fault.reason == "timeout" and not self._list_because and not self._watch_ended:
+        elif fault.reason == "timeout" and not self._list_because:
             self._silent_watches += 1
             if self._silent_watches > 1:  # something on the way swallows watches; lists may still get through
                 self._list_because = "silence"
         elif fault.reason == "disconnected" and had_contact:
             self._backoff.reset()
         # One broken connection, or one 410, is routine: contact is lost when the next try fails as well.
-        routine = fault.reason == "expired" or (had_contact and fault.reason not in _NEEDS_A_LIST)
+        self._record(fault, routine=fault.reason == "expired" or (had_contact and fault.reason not in _NEEDS_A_LIST))
+
+    def _record(self, fault: Fault, *, routine: bool) -> None:
+        self._sink.metrics.count("errors", fault.reason)
+        self.fault = fault
         if not routine and not self._reported:
             self._reported = True
             log.warning("%s: lost contact: %s", self, fault)
         self._sink.progressed()
+
+
+def _as_fault(error: Exception) -> Fault:
+    """A bug here must not leave the cache looking alive."""
+    if isinstance(error, Fault):
+        return error.with_traceback(None)  # the frames may hold a page of objects
+    return Fault("internal", f"unexpected {origin(error)}")

@@ -32,7 +32,7 @@ _decode_bookmark = msgspec.json.Decoder(_Bookmark).decode
 class Batch(NamedTuple):
     updates: list[Update]
     version: str  # the resourceVersion that it brings the reader to
-    types: list[str]  # of each event, bookmarks included
+    counts: dict[str, int]  # of events by type, bookmarks included
 
 
 class LineSplitter:
@@ -94,6 +94,9 @@ class Batches:
         return events
 
     def _batch_of(self, events: list[_Event]) -> Batch:
+        counts: dict[str, int] = {}
+        for event in events:
+            counts[event.type] = counts.get(event.type, 0) + 1
         changes = [event for event in events if event.type != "BOOKMARK"]
         resources = self._codec.pack([event.object for event in changes], self._stamp)
         updates: list[Update] = [
@@ -106,4 +109,4 @@ class Batches:
             version = resources[-1].resource_version
         if not version:
             raise ValueError("it has no resourceVersion")
-        return Batch(updates, version, [event.type for event in events])
+        return Batch(updates, version, counts)

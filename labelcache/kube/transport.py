@@ -53,12 +53,18 @@ class Transport:
     async def get(self, path: str, query: Mapping[str, str], *, patience: float, accept: str = JSON) -> bytes:
         """A whole response. `patience` is the longest silence to put up with."""
         async with self.stream(path, query, patience=patience, accept=accept) as content:
-            return await content.read()
+            chunks = []
+            while True:
+                async with asyncio.timeout(patience):
+                    chunks.append(await content.readany())
+                if not chunks[-1]:
+                    return b"".join(chunks)
 
     @asynccontextmanager
     async def stream(
         self, path: str, query: Mapping[str, str], *, patience: float, accept: str = JSON
     ) -> AsyncIterator[aiohttp.StreamReader]:
+        """`patience` is for the headers; the reader times the body."""
         for renewed in (False, True):
             client = self._client
             if client is None:
@@ -97,7 +103,7 @@ class Transport:
                     header_params=headers,
                     auth_settings=["BearerToken"],
                     _preload_content=False,
-                    _request_timeout=aiohttp.ClientTimeout(sock_read=patience),
+                    _request_timeout=aiohttp.ClientTimeout(),
                 )
                 if response.status == 200:
                     return response

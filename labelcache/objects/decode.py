@@ -54,7 +54,7 @@ def _respell(value: Any, shape: inspect.Type) -> Any:
         squashed = None
         for field in shape.fields:
             name = source = field.encode_name
-            if name not in value and "_" in name:
+            if name not in value:
                 squashed = squashed or {key.lower(): key for key in value}
                 source = squashed.get(name.replace("_", "").lower(), name)
             if source in value:

@@ -66,6 +66,8 @@ def walk(node: Any, steps: Steps, at: int = 0) -> list[Any]:
     if isinstance(step, int):
         inside = isinstance(node, list) and -len(node) <= step < len(node)
         return walk(node[step], steps, at + 1) if inside else []
+    if isinstance(node, list):
+        raise SelectorError(f"the path meets a list before {quoted(step)}; put [*] or an index there")
     while isinstance(node, dict):
         at += 1
         if step in node and (found := walk(node[step], steps, at)):

@@ -18,6 +18,7 @@ T = TypeVar("T")
 METADATA_SECTIONS = frozenset({"apiVersion", "kind", "metadata"})
 
 _decode = msgspec.json.Decoder().decode
+_canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 class Unpacker(Protocol):
@@ -100,7 +101,9 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
             return self.to_dict() == dict(other) if isinstance(other, Mapping) else NotImplemented
         if self.key != other.key or self.resource_version != other.resource_version:
             return False
-        return (self._codec is other._codec and self._sections == other._sections) or self.to_dict() == other.to_dict()
+        if self._codec is other._codec and self._sections == other._sections:
+            return True
+        return _canonical(self.to_dict()) == _canonical(other.to_dict())  # as JSON, in which 1 is not true
 
     def __ne__(self, other: object) -> bool:
         return not self == other

@@ -74,7 +74,7 @@ class Cache:
             else CallersCredentials(api_client, on_unauthorized)
         )
         self._discovery = Discovery(self._transport)
-        self._watches: dict[tuple[ResourceType, Spec], Watch] = {}
+        self._watches: list[Watch] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed = False
         self._instances.add(self)
@@ -94,7 +94,7 @@ class Cache:
     def healthy(self) -> bool:
         """Whether every informer is synced and in contact. Safe from any thread."""
         now = perf_counter()
-        return not self._closed and all(now <= watch.lease.expires for watch in list(self._watches.values()))
+        return not self._closed and all(now <= watch.lease.expires for watch in self._watches.copy())
 
     async def informer(
         self,
@@ -109,11 +109,14 @@ class Cache:
         """A synced informer for `resource`, named as for kubectl. Equal arguments share one watch."""
         spec = Spec.of(namespace, selector, fields, metadata_only)
         deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
-        key = (await self._resolve(resource, deadline), spec)
+        found = await self._resolve(resource, deadline)
         await self._open()
-        if key not in self._watches:
-            self._watches[key] = Watch(*key, self._transport, self._discovery, self._options, self._tasks)
-        watch = self._watches[key]
+        watch = next(
+            (each for each in self._watches if each.spec == spec and each.resource == found and not each.stopped), None
+        )
+        if watch is None:
+            watch = Watch(found, spec, self._transport, self._discovery, self._options, self._tasks)
+            self._watches.append(watch)
         watch.users += 1
         try:
             async with asyncio.timeout_at(deadline):
@@ -131,7 +134,7 @@ class Cache:
         >>> v1 = cache.wrap(CoreV1Api(api_client))
         """
         metrics = Metrics(self._options.registry, (self._options.name,), dict)
-        return wrap(api, self._transport, self._watches.values, metrics)
+        return wrap(api, self._transport, self._watches, metrics)
 
     async def resolve(self, resource: str) -> ResourceType:
         """What a name means on this cluster. It asks once, and raises SyncError rather than wait."""
@@ -141,7 +144,7 @@ class Cache:
         """Stop every watch and close every connection. Reads then raise."""
         self._closed = True
         while self._watches:
-            self._watches.popitem()[1].stop()
+            self._watches.pop().stop()
         try:
             await asyncio.gather(*self._tasks, return_exceptions=True)
         finally:
@@ -164,7 +167,7 @@ class Cache:
                 while True:
                     await self._open()
                     try:
-                        return await self._discovery.resolve(name)
+                        return await self._discovery.resolve(name, [each.resource for each in self._watches])
                     except Fault as fault:
                         typo = isinstance(fault, UnknownResource) and fault.is_typo
                         if typo or fault.reason in HOPELESS or not patient:
@@ -179,8 +182,8 @@ class Cache:
 
     async def _release(self, watch: Watch) -> None:
         watch.users -= 1
-        if not watch.users and not watch.stopped:
-            del self._watches[next(key for key, each in self._watches.items() if each is watch)]
+        if not watch.users and watch in self._watches:
+            self._watches.remove(watch)
             watch.stop()
             await asyncio.gather(*watch.tasks, return_exceptions=True)
 

@@ -42,7 +42,7 @@ class EventStream:
     def __init__(self, guard: Guard, query: Query, initial: bool, registry: set[EventStream]) -> None:
         self.guard = guard
         self.wakeup = Wakeup()
-        self._query = query
+        self.query = query
         self._initial = initial
         self._registry = registry
         self._unread: OrderedDict[str, list[Event]] = OrderedDict()
@@ -137,7 +137,7 @@ class EventStream:
         self.guard.table.when_settled.add(self.wakeup.set)
 
     def _subscribe(self, table: Table, _: None) -> int:
-        terms = compile_query(table, self._query)
+        terms = compile_query(table, self.query)
         self._keys = keys_beyond_labels(terms)
         table.check(self._keys)
         if self._initial:

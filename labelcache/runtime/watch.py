@@ -70,7 +70,6 @@ class Watch:
         self.selector = spec.selector(resource)
         self.streams: set[EventStream] = set()
         self.removals: OrderedDict[str, Removal] = OrderedDict()  # the latest, by uid
-        self.unseen_writes: dict[asyncio.Task[None], float] = {}  # made through wrap(), with when
         self.users = 0
         self.synced = False
         self.stopped = False
@@ -94,7 +93,8 @@ class Watch:
         self.tasks: set[asyncio.Task[None]] = set()
         self._all_tasks = all_tasks
         for reflector in self.reflectors:
-            self.spawn(reflector.run())
+            for job in (reflector.run(), reflector.run_probes()):
+                self.spawn(job).add_done_callback(lambda _: self.stop())  # as when their event loop is torn down
 
     def spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Start a task that ends with this watch."""
@@ -108,6 +108,8 @@ class Watch:
         return Guard(self.table, self.lease, self.metrics if self._metered else None)
 
     def stop(self) -> None:
+        if self.stopped:
+            return
         self.stopped = True
         for stream in list(self.streams):
             stream.close()

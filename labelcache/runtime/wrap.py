@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import asyncio
 import copy
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 from kubernetes_asyncio import client as generated
 
@@ -19,14 +21,17 @@ from labelcache.kube.transport import Transport
 from labelcache.metrics import Metrics
 from labelcache.objects.models import builder
 from labelcache.objects.resource import Resource
+from labelcache.runtime.unseen import UnseenWrites
 from labelcache.runtime.watch import Watch
-from labelcache.runtime.writes import Write, note_write, writes_are_seen
+from labelcache.runtime.writes import Write
 from labelcache.selectors.fields import parse_fields
 from labelcache.selectors.requirement import Requirement, Term
 from labelcache.store.query import Query, compile_query, list_objects
 from labelcache.store.table import Table
 
 Api = TypeVar("Api")
+
+_unseen_writes: WeakKeyDictionary[Watch, UnseenWrites] = WeakKeyDictionary()  # shared by all wrappers
 
 
 class _Route(NamedTuple):
@@ -51,23 +56,23 @@ class _Route(NamedTuple):
         return cls(group, version, namespace, parts[0], len(parts) == 1)
 
 
-def wrap(api: Api, transport: Transport, watches: Callable[[], Collection[Watch]], metrics: Metrics) -> Api:
+def wrap(api: Api, transport: Transport, watches: list[Watch], metrics: Metrics) -> Api:
     client = getattr(api, "api_client", None)
     if isinstance(client, _CachingClient):
         client = client.wrapped
     if not isinstance(client, generated.ApiClient):
         raise TypeError(f"wrap() takes a kubernetes_asyncio API, such as CoreV1Api(api_client), not {quoted(api)}")
     if transport.host and not transport.is_for(client):
-        raise ScopeError(f"this API's client is for another server or user than the cache, which uses {transport.host}")
+        raise ScopeError(
+            f"this API's client is for another server, or impersonates another user, than the cache on {transport.host}"
+        )
     wrapped: Any = copy.copy(api)
     wrapped.api_client = _CachingClient(client, transport, watches, metrics)
     return wrapped  # type: ignore[no-any-return]
 
 
 class _CachingClient:
-    def __init__(
-        self, wrapped: Any, transport: Transport, watches: Callable[[], Collection[Watch]], metrics: Metrics
-    ) -> None:
+    def __init__(self, wrapped: Any, transport: Transport, watches: list[Watch], metrics: Metrics) -> None:
         self.wrapped = wrapped
         self._transport = transport
         self._watches = watches
@@ -103,12 +108,12 @@ class _CachingClient:
         return ask_server()
 
     async def _list(self, route: _Route, query: Query, type_name: str, ask_server: Callable[[], Awaitable[Any]]) -> Any:
-        for watch in list(self._watches()) if self._transport.is_for(self.wrapped) else ():
+        for watch in self._watches.copy() if self._transport.is_for(self.wrapped) else ():
             resource = watch.resource
             if (resource.group, resource.version, resource.plural) != (route.group, route.version, route.plural):
                 continue
             try:
-                if not _covers(watch, query) or not await writes_are_seen(watch):
+                if not _covers(watch, query) or not await _unseen(watch).are_seen(watch):
                     continue
                 found = watch.new_guard().read("list", list_objects, query, len)
             except LabelCacheError:  # stale, or a bad selector, which the server will refuse in its own way
@@ -131,17 +136,21 @@ class _CachingClient:
         return answer
 
     def _note(self, route: _Route, answer: Any) -> None:
-        for watch in self._watches():
+        for watch in self._watches:
             # In any group, since both groups of events share their objects.
             if watch.resource.plural == ("pods" if route.plural == "bindings" else route.plural):
                 try:
                     write = Write.of(answer, watch.resource)
                 except LabelCacheError:  # an eviction, a scale, a raw response or no answer at all
                     write = Write()
-                note_write(watch, write.within(route.namespace))
+                _unseen(watch).note(watch, replace(write, namespace=write.namespace or route.namespace))
 
     def _count(self, route: _Route, source: str) -> None:
         self._metrics.count("wrapped_calls", f"{route.plural}.{route.group}".rstrip("."), source)
+
+
+def _unseen(watch: Watch) -> UnseenWrites:
+    return _unseen_writes.get(watch) or _unseen_writes.setdefault(watch, UnseenWrites())
 
 
 def _covers(watch: Watch, query: Query) -> bool:
@@ -150,7 +159,7 @@ def _covers(watch: Watch, query: Query) -> bool:
     _, namespace, fields, _ = query
     if watch.spec.metadata_only or (watch.spec.namespaces and not namespace):
         return False
-    if any(each.fault and each.fault.reason in ("not_found", "version_gone") for each in watch.reflectors):
+    if any(each.broke_at for each in watch.reflectors):
         return False
     if any(name not in table.scope.fields for name, _, _ in parse_fields(fields)):
         return False

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import asyncio
 from dataclasses import dataclass, replace
-from time import perf_counter
 from typing import Any
 
 from labelcache.backoff import Backoff
@@ -23,9 +22,6 @@ from labelcache.objects.resource import Deleted, Resource, Update
 from labelcache.objects.wire import kind_of_model, to_wire
 from labelcache.runtime.watch import Watch
 from labelcache.selectors.fields import format_fields
-
-_USUAL_LAG = 0.05
-_MOST_FOLLOWED = 100
 
 
 @dataclass(frozen=True)
@@ -67,11 +63,12 @@ class Write:
             return cls(name, namespace, removed_uid=metadata.get("uid") or "")
         return cls(name, namespace, version, body=body if name and "resourceVersion" in metadata else None)
 
-    def within(self, namespace: str) -> Write:
-        return replace(self, namespace=self.namespace or namespace)
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}".lstrip("/")
 
     def __str__(self) -> str:
-        what = quoted(f"{self.namespace}/{self.name}".lstrip("/"), 320) if self.name else "a write"
+        what = quoted(self.key, 320) if self.name else "a write"
         return f"the deletion of {what}" if self.removed_uid else f"{what} at version {self.version or 'unknown'}"
 
     def is_reached_by(self, update: Update) -> bool:
@@ -80,35 +77,11 @@ class Write:
         return precedes(_state(update).resource_version, self.version) is False
 
 
-def note_write(watch: Watch, write: Write) -> None:
-    """Follow a write in the background, for `writes_are_seen`."""
-    unseen = watch.unseen_writes
-    if len(unseen) >= _MOST_FOLLOWED:  # one wait for everything stands in for them all
-        write = Write()
-        while unseen:
-            unseen.popitem()[0].cancel()
-    task = watch.spawn(_follow(watch, write))
-    unseen[task] = perf_counter()
-    task.add_done_callback(lambda _: unseen.pop(task, None))
-
-
-async def writes_are_seen(watch: Watch) -> bool:
-    """Whether the watch is past every write noted so far. It waits only for a moment after each."""
-    if not watch.unseen_writes:
+def is_seen(watch: Watch, write: Write) -> bool:
+    """As far as can be told without asking the server."""
+    if write.removed_uid in watch.removals and not watch.reflectors[0].collection.filtered:
         return True
-    patience = max(watch.unseen_writes.values()) + _USUAL_LAG - perf_counter()
-    done, waiting = await asyncio.wait(list(watch.unseen_writes), timeout=max(0, patience))
-    return not waiting and not any(task.cancelled() or task.exception() for task in done)
-
-
-async def _follow(watch: Watch, write: Write) -> None:
-    while True:
-        try:
-            async with asyncio.timeout(30):
-                return await until_seen(watch, write)
-        except Exception:  # to give up would let a list miss the write
-            write = Write()
-            await asyncio.sleep(1)
+    return all(_has_reached(each, write.version) for each in _concerned(watch, write)) or _holds_version(watch, write)
 
 
 async def until_seen(watch: Watch, write: Write) -> None:
@@ -116,37 +89,45 @@ async def until_seen(watch: Watch, write: Write) -> None:
         with watch.table.lock:
             watch.table.settle()
             # A Status does not say in which namespace.
-            keys = (f"{namespace}/{write.name}".lstrip("/") for namespace in watch.table.index.namespaces.postings)
-            key = next((key for key in keys if _holds(watch, key, write.removed_uid)), None)
-        if key:
-            await watch.until(lambda: not _holds(watch, key, write.removed_uid))
-        if (key or write.removed_uid in watch.removals) and not watch.reflectors[0].collection.filtered:
-            return
-    concerned = [
-        each for each in watch.reflectors if not write.namespace or each.collection.namespace in (None, write.namespace)
-    ]
-    if removal := watch.removals.get(write.removed_uid):
-        concerned = [each for each in concerned if each.collection.namespace in (None, removal.namespace)]
-    await asyncio.gather(*(_until_seen_by(watch, each, write) for each in concerned))
+            places = (replace(write, namespace=each) for each in watch.table.index.namespaces.postings)
+            held = next((each for each in places if _holds_uid(watch, each)), None)
+        if held:
+            write = held
+            await watch.until(lambda: not _holds_uid(watch, write))
+            if not watch.reflectors[0].collection.filtered:
+                return
+    if not is_seen(watch, write):
+        await asyncio.gather(*(_until_seen_by(watch, each, write) for each in _concerned(watch, write)))
 
 
 async def _until_seen_by(watch: Watch, reflector: Reflector, write: Write) -> None:
-    def has_reached(version: str) -> bool:
-        return precedes(reflector.version, version) is False
-
     await watch.until(lambda: reflector.version)
-    backoff, target = Backoff(ceiling=2), None
-    if write.version and _makes_an_event(watch, reflector, write):
-        target = write.version
-    while target is None and not watch.stopped and not (write.version and has_reached(write.version)):
+    owed = write.version if write.version and _makes_an_event(watch, reflector, write) else None
+    backoff = Backoff(ceiling=2)
+    while owed is None and not watch.stopped and not _has_reached(reflector, write.version):
+        retry_after = 0.0
         try:
-            target = await (_replay(watch, reflector, write) if write.name else _catch_up(reflector))
+            if not reflector.broke_at:
+                owed = await (_replay(watch, reflector, write) if write.name else _catch_up(reflector))
         except Fault as fault:
+            retry_after = fault.retry_after
             if fault.reason in ("forbidden", "expired"):
                 write = Write(version=write.version)
-            await asyncio.sleep(backoff.delay(fault.retry_after))
-    if target:
-        await watch.until(lambda: has_reached(target) or _holds_version(watch, write))
+        if owed is None:
+            await asyncio.sleep(backoff.delay(retry_after))
+    if owed:
+        await watch.until(lambda: _has_reached(reflector, owed) or _holds_version(watch, write))
+
+
+def _concerned(watch: Watch, write: Write) -> list[Reflector]:
+    removal = watch.removals.get(write.removed_uid)
+    namespace = removal.namespace if removal else write.namespace
+    return [each for each in watch.reflectors if not namespace or each.collection.namespace in (None, namespace)]
+
+
+def _has_reached(reflector: Reflector, version: str) -> bool:
+    """After a broken connection, a higher version proves nothing until a probe has ruled out a restored etcd."""
+    return bool(version) and not reflector.broke_at and precedes(reflector.version, version) is False
 
 
 def _makes_an_event(watch: Watch, reflector: Reflector, write: Write) -> bool:
@@ -185,14 +166,14 @@ async def _catch_up(reflector: Reflector) -> str:
     return owed
 
 
-def _holds(watch: Watch, key: str, uid: str) -> bool:
-    held = watch.table.get(key)
-    return held is not None and held.uid == uid
+def _holds_uid(watch: Watch, write: Write) -> bool:
+    held = watch.table.get(write.key)
+    return held is not None and held.uid == write.removed_uid
 
 
 def _holds_version(watch: Watch, write: Write) -> bool:
     """The only sign where versions are opaque."""
-    held = watch.table.get(f"{write.namespace}/{write.name}".lstrip("/"))
+    held = watch.table.get(write.key)
     return held is not None and held.resource_version == write.version
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from labelcache.errors import ObjectError, SelectorError, quoted
@@ -45,7 +45,7 @@ KIND_FIELDS: dict[tuple[str, str], dict[str, Field]] = {
         **_texts("status.phase", "status.podIP", "status.nominatedNodeName"),
         "spec.host": Field("spec.nodeName", ""),
         "spec.hostNetwork": Field("spec.hostNetwork", "false"),
-        "status.podIPs": Field("status.podIPs.nowhere", ""),  # the server accepts it, and never fills it in
+        "status.podIPs": Field("status.nowhere", ""),  # the server accepts it, and never fills it in
     },
     ("", "ReplicationController"): {"status.replicas": Field("status.replicas", "0")},
     ("", "Secret"): _texts("type"),
@@ -134,6 +134,8 @@ def as_strings(value: Any) -> tuple[str, ...]:
 def _wanted(name: str, value: Any) -> tuple[str, ...]:
     if value is None:
         raise SelectorError(f'the value for the field {quoted(name)} is None; an absent field is ""')
+    if isinstance(value, Iterator):  # a wait or a stream reads its query more than once
+        raise SelectorError(f"the values for the field {quoted(name)} must be a list or a set, not an iterator")
     try:
         return as_strings(value)
     except ObjectError as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, Protocol, TypeAlias
 
 from labelcache.errors import SelectorError
@@ -85,8 +86,8 @@ class Selector:
             return any(term_holds(term, resource.labels, lambda key: values_of(key, resource)) for term in self._terms)
 
         known = {} if labels is None else labels
-        if not isinstance(known, Mapping) or not isinstance(known.get("metadata", ""), str):
-            raise SelectorError("matches() takes an object's labels, or a Resource")
+        if not isinstance(known, Mapping) or not all(map(isinstance, known.values(), repeat(str))):
+            raise SelectorError("matches() takes an object's labels, whose values are strings, or a Resource")
 
         def lookup(key: Key) -> Collection[str]:
             if isinstance(key, str):

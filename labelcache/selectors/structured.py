@@ -8,6 +8,7 @@ from typing import Any
 from labelcache.errors import SelectorError, quoted
 from labelcache.objects.wire import is_model, one_level
 from labelcache.selectors.labels import KEY_RULE, VALUE_RULE, is_label_key, is_label_value
+from labelcache.selectors.parser import parse_labels
 from labelcache.selectors.requirement import (
     NAME,
     Range,
@@ -24,8 +25,14 @@ _NODE_SELECTOR = {"nodeSelectorTerms", "node_selector_terms"}
 
 def parse_structure(value: Any) -> Terms:
     """An empty map is an empty LabelSelector here; the caller decides whether that is what was meant."""
+    if isinstance(value, str):
+        return (parse_labels(value),)
     if isinstance(value, list | tuple) and value:
         return _node_terms(value)
+    if is_model(value) and not set(value.attribute_map) <= _LABEL_SELECTOR | _NODE_SELECTOR:
+        raise SelectorError(
+            f"{quoted(value)} is not a selector; pass a V1LabelSelector, or use Selector.of(the_object)"
+        )
     structure = _mapping(value, "a selector")
     if any(key in _NODE_SELECTOR and not isinstance(item, str) for key, item in structure.items()):
         return _node_terms(*_members(structure, "a NodeSelector", "nodeSelectorTerms"))

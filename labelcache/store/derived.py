@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Callable
 from typing import Any
 
-from labelcache.errors import LabelCacheError, ObjectError, quoted
+from labelcache.errors import LabelCacheError, ObjectError, origin, quoted
 from labelcache.objects.resource import Resource
 from labelcache.selectors.fields import as_strings
 from labelcache.store.index import Column
@@ -21,11 +20,7 @@ class Failures(dict[int, str]):
         self._what = what
 
     def record(self, row: int, resource: Resource, error: Exception) -> None:
-        if isinstance(error, LabelCacheError):
-            cause = str(error)
-        else:  # the message may quote the object, so give the place instead
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            cause = f"{type(error).__name__} at {frame.filename}:{frame.lineno}"
+        cause = error if isinstance(error, LabelCacheError) else origin(error)
         self[row] = f"{quoted(resource.key, 320)}: {cause}"
 
     def check(self) -> None:

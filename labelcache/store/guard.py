@@ -31,6 +31,10 @@ class Guard:
         self.lease = lease
         self._meters = meters
 
+    def check(self) -> None:
+        if perf_counter() > self.lease.expires:
+            raise StaleError(self.lease.why_not())
+
     def read(self, operation: str, answer: Callable[[Table, A], T], request: A, size_of: Callable[[T], int]) -> T:
         started = perf_counter()
         table = self.table
@@ -38,7 +42,7 @@ class Guard:
         try:
             with table.lock:
                 if started > self.lease.expires:
-                    raise StaleError(self.lease.why_not())
+                    self.check()
                 if table.pending:
                     table.settle()
                 result = answer(table, request)

@@ -129,6 +129,6 @@ def get(table: Table, request: tuple[str, str | None]) -> Resource | None:
         scope.check_namespace(namespace)
         return table.get(f"{namespace}/{name}")
     found = table.get(name)
-    if found is None and table.holds_namespaced_objects():
+    if found is None and (scope.namespaced or any(table.index.namespaces.postings)):
         raise ScopeError(f"{quoted(name)} could be in any namespace; pass namespace=, or a namespace/name key")
     return found

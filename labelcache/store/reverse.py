@@ -11,6 +11,7 @@ from labelcache.errors import LabelCacheError, ObjectError, ScopeError
 from labelcache.objects.resource import Resource, Update
 from labelcache.objects.wire import metadata_of
 from labelcache.selectors.kinds import selector_of, selector_steps
+from labelcache.selectors.requirement import NAME, NAMESPACE
 from labelcache.store.derived import Failures
 from labelcache.store.router import Router
 from labelcache.store.table import Table
@@ -25,6 +26,7 @@ class _Selectors:
         table.scope.check_path(path or "spec")
         self.router: Router[int] = Router()
         self.failures = Failures("reading the selector")
+        self.bound_to_a_namespace = path is None and bool(table.scope.namespaced)
         self._path = path
         for row in table.index.rows:
             resource = table.order.objects[row]
@@ -36,27 +38,33 @@ class _Selectors:
         self.failures.pop(row, None)
         if after is not None:
             try:
-                self.router.add(row, selector_of(after, self._path))
+                terms = selector_of(after, self._path)
             except LabelCacheError as error:
                 self.failures.record(row, after, error)
+            else:
+                self.router.add(row, terms)
+                self.bound_to_a_namespace |= any(
+                    each.key == NAMESPACE and not each.holds(("",)) for term in terms for each in term
+                )
 
 
 def selecting(table: Table, request: tuple[Any, str | None]) -> list[Resource]:
     obj, path = request
     if isinstance(obj, Resource):
-        labels, namespace = obj.labels, obj.namespace
+        labels, name, namespace = obj.labels, obj.name, obj.namespace
     else:
         metadata = metadata_of(obj)
-        labels, namespace = metadata.get("labels") or {}, metadata.get("namespace")
+        labels, name, namespace = metadata.get("labels") or {}, metadata.get("name", ""), metadata.get("namespace")
         if not isinstance(labels, Mapping) or not all(isinstance(value, str) for value in labels.values()):
             raise ObjectError("metadata.labels must map strings to strings")
-    if not namespace and path is None and table.holds_namespaced_objects():
-        raise ScopeError("the object has no namespace, and a selector applies only within its own")
     if namespace and table.scope.namespaced:
         table.scope.check_namespace(namespace)
     selectors = table.reverse.get(path)
     if selectors is None:
         selectors = table.reverse[path] = _Selectors(table, path)
     selectors.failures.check()
-    where = (namespace or "",)
-    return table.order.sorted(BitMap(selectors.router.match(labels, lambda _: where)))
+    if not namespace and selectors.bound_to_a_namespace:
+        raise ScopeError("the object has no namespace, and a selector applies only within its own")
+    # Selector.of tests nothing else: the name in node affinity's matchFields, and the namespace.
+    rows = selectors.router.match(labels, lambda key: (name,) if key == NAME else (namespace or "",))
+    return table.order.sorted(BitMap(rows))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
-from labelcache.errors import ObjectError
+from labelcache.errors import ObjectError, quoted
 from labelcache.objects.codec import Codec, Sections, sections_of
 from labelcache.objects.resource import Deleted, Resource, Update
 from labelcache.selectors.fields import ALL_FIELDS, fields_of
@@ -28,7 +28,7 @@ class Store(Reader):
     def __init__(self, objects: Iterable[Any] = ()) -> None:
         super().__init__(Guard(Table(Scope(), Codec()), Lease()))
         self._kinds: set[object] = set()
-        if isinstance(objects, Mapping):
+        if isinstance(objects, Mapping) or not isinstance(objects, Iterable):
             raise ObjectError("Store takes several objects; pass [obj], or the items of a list response")
         remaining = iter(objects)
         while batch := [sections_of(obj) for obj in islice(remaining, 256)]:
@@ -43,15 +43,21 @@ class Store(Reader):
         with self._table.lock:
             found = query.get(self._table, (name, namespace))
             if found is not None:
-                self._write([Deleted(found)])
+                self._write(Deleted(found))
             return found
 
     def _add(self, batch: list[Sections]) -> None:
         resources = self._table.codec.pack(batch)
         with self._table.lock:
             for resource in resources:
+                old = self._table.get(resource.key)
+                if old is not None and (was := old.get("kind")) and (now := resource.get("kind")) and was != now:
+                    raise ObjectError(
+                        f"{quoted(resource.key)} is a {quoted(was)} here, and cannot also be a {quoted(now)}; "
+                        "use a Store for each kind"
+                    )
                 self._learn_fields(resource)
-            self._write(resources)
+                self._write(resource)
 
     def _learn_fields(self, resource: Resource) -> None:
         """A store has the fields of the kinds that it has held. An object that names no kind may have any."""
@@ -62,10 +68,9 @@ class Store(Reader):
             self._table.scope = Scope(fields={**known, **(fields_of(group, str(kind)) if kind else ALL_FIELDS)})
             self._kinds.add(packed)
 
-    def _write(self, updates: Iterable[Update]) -> None:
-        with self._table.lock:
-            self._table.submit(updates)
-            self._table.settle()
+    def _write(self, update: Update) -> None:
+        self._table.pending.append(update)
+        self._table.settle()
 
     def __repr__(self) -> str:
         return f"<Store of {len(self):,} objects>"

@@ -72,9 +72,6 @@ class Table:
         self._drop_abandoned()
         self.router.add(subscriber, terms)
 
-    def holds_namespaced_objects(self) -> bool:
-        return self.scope.namespaced or any(self.index.namespaces.postings)
-
     def check(self, keys: Iterable[Key]) -> None:
         """Raise if an index on one of these keys has failed on some object."""
         for key in keys:

@@ -56,6 +56,8 @@ class _Members:
     """The part of a view that its table refers to, so that a view which is dropped can be collected."""
 
     def __init__(self, table: Table, query: Query, sums: Mapping[str, str | Extractor]) -> None:
+        if not isinstance(sums, Mapping):
+            raise SelectorError(f"sums maps names to paths or functions, and cannot be {quoted(sums)}")
         terms = compile_query(table, query)
         self.keys = keys_beyond_labels(terms)
         self.sums = {name: _Sum(name, table.extractor(source)) for name, source in sums.items()}

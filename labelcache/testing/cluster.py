@@ -131,11 +131,11 @@ class FakeCluster:
     def _lagging(self) -> list[Reflector]:
         lagging = []
         for cache in list(Cache._instances):
-            for watch in list(cache._watches.values()) if cache._transport.host == self.url else ():
+            for watch in cache._watches.copy() if cache._transport.host == self.url else ():
                 served = (watch.resource.group, watch.resource.plural) in self._state.kinds
                 for reflector in watch.reflectors:
                     behind = int(reflector.version or 0) < self._state.version if served else watch.table.rows
-                    if behind or watch.table.pending:
+                    if behind or watch.table.pending or (served and reflector.broke_at):
                         lagging.append(reflector)
         return lagging
 
