@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import builtins
+import io
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
+from time import perf_counter
 
-import aiohttp
 import msgspec
 
 from labelcache.kube.discovery import ResourceType
 from labelcache.kube.faults import Fault, parsing
 from labelcache.kube.stream import SLICE, Batches
-from labelcache.kube.transport import JSON, Transport
+from labelcache.kube.transport import JSON, TimedBody, Transport
 from labelcache.objects.codec import Codec, Sections
 from labelcache.objects.resource import Resource
 
@@ -56,8 +57,9 @@ class Collection:
     async def list(self, page_size: int | None) -> AsyncGenerator[tuple[builtins.list[Resource], str], None]:
         """A consistent list, a slice at a time, with its resourceVersion."""
         query = {**self._selectors(), "limit": str(page_size or "")}
+        buffer = io.BytesIO()
         while True:
-            page = await self._page(query, self.codec.metadata_only, self.patience)
+            page = await self._page(query, self.codec.metadata_only, self.patience, buffer)
             items = page.items or []
             for start in range(0, len(items) or 1, SLICE):
                 with parsing("a listed object"):
@@ -68,6 +70,7 @@ class Collection:
                 self.list_kind, self.is_custom = page.kind, page.metadata.token == ""  # built-in kinds leave it out
                 return
             query["continue"] = page.metadata.token
+            del page, items  # they point into the buffer
 
     async def probe(self, patience: float) -> str:
         """The server's current resourceVersion. It has to ask etcd for that, which a watch does not."""
@@ -86,14 +89,20 @@ class Collection:
         query |= {**self._selectors(), "timeoutSeconds": str(seconds)}
         accept = _METADATA.format("") if self.codec.metadata_only else JSON
         path = self.resource.path(self.namespace)
-        earliest_end = asyncio.get_running_loop().time() + seconds * 0.9
+        started = perf_counter()
         async with self.transport.stream(path, query, patience=seconds + GRACE, accept=accept) as content:
-            with closing(_TimedBody(content, seconds, earliest_end)) as body:
-                yield Batches(body.read, self.codec, self._stamp(), certain=not self.filtered)
+            with closing(TimedBody(content, seconds + GRACE, GRACE)) as body:
+                batches = Batches(body.read, self.codec, self._stamp(), certain=not self.filtered)
+                yield batches
+        if batches.ended and perf_counter() - started < seconds * 0.9:  # as when the server drops a slow reader
+            raise Fault("disconnected", "the server ended the watch early")
 
-    async def _page(self, query: dict[str, str], metadata_only: bool, patience: float) -> _Page:
+    async def _page(
+        self, query: dict[str, str], metadata_only: bool, patience: float, into: io.BytesIO | None = None
+    ) -> _Page:
         accept = f"{_METADATA.format('List')},{JSON}" if metadata_only else JSON
-        body = await self.transport.get(self.resource.path(self.namespace), query, patience=patience, accept=accept)
+        path = self.resource.path(self.namespace)
+        body = await self.transport.get(path, query, patience=patience, accept=accept, into=into)
         with parsing("a list"):
             page = _decode_page(body)
         if not page.metadata.version:
@@ -107,33 +116,6 @@ class Collection:
         """Listed items of built-in kinds lack these."""
         encode = msgspec.json.encode
         return {"kind": encode(self.resource.kind), "apiVersion": encode(self.resource.api_version)}
-
-
-class _TimedBody:
-    """A watch's body. Past its time it may go on only while it delivers; one timer sees to that, not one a read."""
-
-    def __init__(self, content: aiohttp.StreamReader, seconds: int, earliest_end: float) -> None:
-        self._content = content
-        self._earliest_end = earliest_end
-        self._loop = asyncio.get_running_loop()
-        self._heard = self._loop.time()
-        self._timer = self._loop.call_later(seconds + GRACE, self._check_for_silence)
-
-    async def read(self) -> bytes:
-        chunk = await self._content.readany()
-        self._heard = self._loop.time()
-        if not chunk and self._heard < self._earliest_end:  # as when the server drops a slow reader
-            raise Fault("disconnected", "the server ended the watch early")
-        return chunk
-
-    def close(self) -> None:
-        self._timer.cancel()
-
-    def _check_for_silence(self) -> None:
-        if self._loop.time() - self._heard >= GRACE:
-            self._content.set_exception(TimeoutError())
-        else:
-            self._timer = self._loop.call_later(GRACE, self._check_for_silence)
 
 
 def precedes(first: str, second: str) -> bool | None:

@@ -64,6 +64,7 @@ class Batches:
         self._certain = certain
         self._splitter = LineSplitter()
         self._lines: list[bytes] = []
+        self.ended = False
 
     def __aiter__(self) -> Batches:
         return self
@@ -74,6 +75,7 @@ class Batches:
         while not self._lines:
             chunk = await self._read()
             if not chunk:
+                self.ended = True
                 raise StopAsyncIteration
             self._lines = self._splitter.feed(chunk)
         with parsing("a watch event"):

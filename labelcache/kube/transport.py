@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import io
 import re
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from functools import lru_cache
 from typing import Any
 
@@ -21,6 +22,32 @@ JSON = "application/json"
 
 _MAX_ERROR_BYTES = 64 * 1024
 _RENEWAL_PATIENCE = 60
+
+
+class TimedBody:
+    """A body that has `allowed` seconds, and after that may go on while it is never silent for `silence`."""
+
+    def __init__(self, content: aiohttp.StreamReader, allowed: float, silence: float) -> None:
+        self._content = content
+        self._silence = silence
+        self._loop = asyncio.get_running_loop()
+        self._heard = self._loop.time()
+        self._timer = self._loop.call_later(allowed, self._check)  # far cheaper than a timeout on each read
+
+    async def read(self) -> bytes:
+        chunk = await self._content.readany()
+        self._heard = self._loop.time()
+        return chunk
+
+    def close(self) -> None:
+        self._timer.cancel()
+
+    def _check(self) -> None:
+        left = self._heard + self._silence - self._loop.time()
+        if left > 0:
+            self._timer = self._loop.call_later(left, self._check)
+        else:
+            self._content.set_exception(TimeoutError())
 
 
 class Transport:
@@ -50,15 +77,26 @@ class Transport:
         same_user = _impersonation(client.default_headers) == _impersonation(self._credentials.headers())
         return same_user and _address(client.configuration.host) == self.host
 
-    async def get(self, path: str, query: Mapping[str, str], *, patience: float, accept: str = JSON) -> bytes:
-        """A whole response. `patience` is the longest silence to put up with."""
+    async def get(
+        self,
+        path: str,
+        query: Mapping[str, str],
+        *,
+        patience: float,
+        accept: str = JSON,
+        into: io.BytesIO | None = None,
+    ) -> memoryview:
+        """A whole response. `patience` is the longest silence to put up with.
+
+        Reading page after page `into` one buffer spares the kernel from mapping megabytes afresh for each.
+        """
+        buffer = into or io.BytesIO()
+        buffer.seek(0)
         async with self.stream(path, query, patience=patience, accept=accept) as content:
-            chunks = []
-            while True:
-                async with asyncio.timeout(patience):
-                    chunks.append(await content.readany())
-                if not chunks[-1]:
-                    return b"".join(chunks)
+            with closing(TimedBody(content, patience, patience)) as body:
+                while chunk := await body.read():
+                    buffer.write(chunk)
+        return buffer.getbuffer()[: buffer.tell()]
 
     @asynccontextmanager
     async def stream(

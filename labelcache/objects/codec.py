@@ -21,6 +21,7 @@ Sections = dict[str, Raw]
 
 _LEVEL = -1  # level 1 saves a sixth of the bytes for 60% more time
 _WORTH_COMPRESSING = 64
+_WORTH_A_BATCH = 16
 _DICTIONARY_BYTES = 32 * 1024
 _FRAME_START = zstandard.FRAME_HEADER[0]  # no JSON text starts with this byte
 
@@ -37,6 +38,7 @@ _decode_metadata = msgspec.json.Decoder(_Metadata).decode
 _decode_labels = msgspec.json.Decoder(dict[str, str] | None).decode
 _decode_sections = msgspec.json.Decoder(Sections).decode
 _encode = msgspec.json.Encoder(enc_hook=one_level).encode
+_refuse_nan = json.JSONEncoder(allow_nan=False, check_circular=False, default=lambda _: None, skipkeys=True).encode
 
 
 def sections_of(obj: Any) -> Sections:
@@ -46,7 +48,7 @@ def sections_of(obj: Any) -> Sections:
         sections = _decode_sections(_encode(plain))
         for name, section in sections.items():
             if b"null" in bytes(section):  # msgspec writes NaN and infinity as null; the standard encoder objects
-                json.dumps(plain.get(name), allow_nan=False, default=lambda _: None, skipkeys=True)
+                _refuse_nan(plain.get(name))
     except UnicodeError:
         raise ObjectError("the object holds text that is not valid Unicode") from None
     except RecursionError:
@@ -83,11 +85,8 @@ class Codec:
                     large.append(section)
                     places.append((packed, name))
             resources.append(self._resource(sections, packed))
-        if large:
-            # One call for the batch: each call lets go of the GIL, which a busy thread then keeps for 5 ms.
-            frames: Any = self._compressor_for(large).multi_compress_to_buffer(large)
-            for (packed, name), frame in zip(places, frames, strict=True):
-                packed[name] = frame.tobytes()
+        for (packed, name), frame in zip(places, self._compress(large), strict=True):
+            packed[name] = frame
         return resources
 
     def unpack(self, packed: bytes) -> bytes:
@@ -116,19 +115,23 @@ class Codec:
                 raise ObjectError(f"{quoted(key)}: {_what_is_wrong(text)}") from None
         return Resource(key, namespace, metadata.uid or "", metadata.resource_version or "", labels, packed, self)
 
-    def _compressor_for(self, sample: list[Raw]) -> zstandard.ZstdCompressor:
-        """Objects of one kind are much alike, so the first ones seen are the dictionary for all."""
-        if self._compressor is None:
-            with self._lock:
-                if self._compressor is None:
-                    content = b"".join(memoryview(section)[: _DICTIONARY_BYTES // 4] for section in sample[:16])
-                    dictionary = zstandard.ZstdCompressionDict(
-                        content[:_DICTIONARY_BYTES], zstandard.DICT_TYPE_RAWCONTENT
-                    )
-                    dictionary.precompute_compress(level=_LEVEL)
-                    self._decompressor = zstandard.ZstdDecompressor(dict_data=dictionary)
-                    self._compressor = zstandard.ZstdCompressor(level=_LEVEL, dict_data=dictionary)
-        return self._compressor
+    def _compress(self, sections: list[Any]) -> list[bytes]:
+        with self._lock:
+            if self._compressor is None and sections:
+                self._compressor, self._decompressor = _contexts_for(sections)
+            compressor: Any = self._compressor
+            if len(sections) < _WORTH_A_BATCH:
+                return [compressor.compress(section) for section in sections]
+        # A batch has a context of its own, and lets go of the GIL only once: a busy thread keeps it 5 ms each time.
+        return [frame.tobytes() for frame in compressor.multi_compress_to_buffer(sections)]
+
+
+def _contexts_for(sample: list[Raw]) -> tuple[zstandard.ZstdCompressor, zstandard.ZstdDecompressor]:
+    """Objects of one kind are much alike, so the first ones seen are the dictionary for all."""
+    content = b"".join(memoryview(section)[: _DICTIONARY_BYTES // 4] for section in sample[:16])
+    dictionary = zstandard.ZstdCompressionDict(content[:_DICTIONARY_BYTES], zstandard.DICT_TYPE_RAWCONTENT)
+    dictionary.precompute_compress(level=_LEVEL)
+    return zstandard.ZstdCompressor(_LEVEL, dictionary), zstandard.ZstdDecompressor(dictionary)
 
 
 def _what_is_wrong(labels_json: bytes) -> str:

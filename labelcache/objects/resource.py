@@ -18,7 +18,7 @@ T = TypeVar("T")
 METADATA_SECTIONS = frozenset({"apiVersion", "kind", "metadata"})
 
 _decode = msgspec.json.Decoder().decode
-_canonical = msgspec.json.Encoder(order="sorted").encode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 class Unpacker(Protocol):
@@ -101,9 +101,17 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
             return self.to_dict() == dict(other) if isinstance(other, Mapping) else NotImplemented
         if self.key != other.key or self.resource_version != other.resource_version:
             return False
-        if self._codec is other._codec and self._sections == other._sections:
+        ours, theirs, same_codec = self._sections, other._sections, self._codec is other._codec
+        if same_codec and ours == theirs:
             return True
-        return _canonical(self.to_dict()) == _canonical(other.to_dict())  # as JSON, in which 1 is not true
+        return ours.keys() == theirs.keys() and all(
+            (same_codec and ours[name] == theirs[name]) or self._canonical(name) == other._canonical(name)
+            for name in ours
+        )
+
+    def _canonical(self, section: str) -> bytes:
+        """As JSON, in which 1 is not true, and without regard to the order of keys."""
+        return _encode_sorted(_decode(self._codec.unpack(self._sections[section])))
 
     def __ne__(self, other: object) -> bool:
         return not self == other

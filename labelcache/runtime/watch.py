@@ -163,7 +163,7 @@ class Watch:
 
     def _gauges(self) -> dict[str, float]:
         with self.table.lock:
-            columns = list(self.table.index.columns.values())
+            columns = [*self.table.index.columns.values(), *self.table.derived.values()]
         return {
             "objects": len(self.table.rows),
             "index_keys": len(columns),

@@ -27,7 +27,6 @@ from labelcache.runtime.writes import Write
 from labelcache.selectors.fields import parse_fields
 from labelcache.selectors.requirement import Requirement, Term
 from labelcache.store.query import Query, compile_query, list_objects
-from labelcache.store.table import Table
 
 Api = TypeVar("Api")
 
@@ -155,7 +154,7 @@ def _unseen(watch: Watch) -> UnseenWrites:
 
 def _covers(watch: Watch, query: Query) -> bool:
     """Whether the watch holds, whole, every object that the server would give."""
-    table: Table = watch.table
+    table = watch.table
     _, namespace, fields, _ = query
     if watch.spec.metadata_only or (watch.spec.namespaces and not namespace):
         return False

@@ -126,8 +126,8 @@ def as_strings(value: Any) -> tuple[str, ...]:
         return ()
     if isinstance(value, bool | int):
         return (str(value).lower(),)
-    if isinstance(value, Iterable) and not isinstance(value, Mapping | bytes):
-        return tuple(text for item in value for text in as_strings(item))
+    if type(value) is list or (isinstance(value, Iterable) and not isinstance(value, Mapping | bytes)):
+        return tuple([text for item in value for text in as_strings(item)])
     raise ObjectError(f"a {type(value).__name__} is not a string, an integer or a boolean")
 
 

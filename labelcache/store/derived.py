@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from functools import partial
 from typing import Any
 
-from labelcache.errors import LabelCacheError, ObjectError, origin, quoted
+from pyroaring import BitMap
+
+from labelcache.errors import LabelCacheError, ObjectError, SelectorError, origin, quoted
+from labelcache.objects.paths import parse_path
 from labelcache.objects.resource import Resource
-from labelcache.selectors.fields import as_strings
+from labelcache.selectors.fields import as_strings, is_field_name, values_of
+from labelcache.selectors.requirement import Custom, Field, Joint, Key
 from labelcache.store.index import Column
+from labelcache.store.scope import Scope
 
 Extractor = Callable[[Resource], Any]
+
+_JOINT_KEYS_KEPT = 16
 
 
 class Failures(dict[int, str]):
@@ -66,3 +74,53 @@ class DerivedColumn(Column):
         self.failures.pop(row, None)
         for value in self.by_row.pop(row, ()):
             self.remove(value, row)
+
+
+class DerivedIndex(dict[Key, DerivedColumn]):
+    """A table's derived columns. Building one is O(n)."""
+
+    def __init__(self, rows: BitMap, objects: list[Resource], in_use: Container[Key]) -> None:
+        self.custom: dict[str, str | Extractor] = {}  # what each added index was made from
+        self._rows = rows
+        self._objects = objects
+        self._in_use = in_use
+
+    def column(self, key: Key, scope: Scope) -> DerivedColumn:
+        """Built on first use. Raises if it has failed on some object."""
+        if key not in self:
+            for part in key.keys if isinstance(key, Joint) else (key,):
+                if isinstance(part, Field):
+                    scope.check_path(part.path)
+            # There is no end to joint keys, so only the latest stay, and those of standing queries.
+            spare = [each for each in self if isinstance(each, Joint) and each not in self._in_use]
+            for each in spare[:-_JOINT_KEYS_KEPT]:
+                del self[each]
+            section = str(parse_path(key.path)[0]) if isinstance(key, Field) and not key.fallback else None
+            self._build(key, DerivedColumn(f"reading {key}", partial(values_of, key), section))
+        column = self[key]
+        column.failures.check()
+        return column
+
+    def add_custom(self, name: str, source: str | Extractor, scope: Scope) -> None:
+        if not isinstance(name, str) or not is_field_name(name):
+            raise SelectorError(f"an index's name has only letters, digits, '_', '-', '.' and '/', not {quoted(name)}")
+        if name in scope.fields:
+            raise SelectorError(f"{quoted(name)} is one of the server's fields; query it as it is, or use another name")
+        if name not in self.custom:
+            self._build(Custom(name), DerivedColumn(f"the index {quoted(name)}", extractor(source, scope)))
+            self.custom[name] = source
+        elif self.custom[name] != source:
+            raise SelectorError(f"there is already another index named {quoted(name)}")
+
+    def _build(self, key: Key, column: DerivedColumn) -> None:
+        for row in self._rows:
+            column.put(row, self._objects[row])
+        self[key] = column
+
+
+def extractor(source: str | Extractor, scope: Scope) -> Extractor:
+    if callable(source):
+        return source
+    scope.check_path(source)
+    steps = parse_path(source)
+    return lambda resource: resource._find(steps)

@@ -26,6 +26,8 @@ class Order:
         self.objects: list[Resource] = []  # by row; a free row holds None
         self._ranked: list[Resource] = []  # by rank; likewise
         self._ranks = array("I")  # by row
+        self._occupied = bytearray()  # by rank
+        self._ranked_rows = BitMap()
         self._unranked = BitMap()
         self._last_key = ""
         self._merged = 0
@@ -40,6 +42,8 @@ class Order:
         if resource.key > self._last_key and len(self._ranked) < 2 * len(self.objects):
             self._ranks[row] = len(self._ranked)
             self._ranked.append(resource)
+            self._occupied.append(1)
+            self._ranked_rows.add(row)
             self._last_key = resource.key
         else:
             self._unranked.add(row)
@@ -51,7 +55,11 @@ class Order:
 
     def remove(self, row: int) -> None:
         self.replace(row, None)  # type: ignore[arg-type]
-        self._unranked.discard(row)
+        if row in self._unranked:
+            self._unranked.remove(row)
+        else:
+            self._ranked_rows.remove(row)
+            self._occupied[self._ranks[row]] = 0
 
     def sorted(self, rows: BitMap) -> list[Resource]:
         objects = self.objects
@@ -70,19 +78,22 @@ class Order:
         ranks, ranked = self._ranks, self._ranked
         if len(rows) * 10 < len(ranked):
             return [ranked[rank] for rank in sorted([ranks[row] for row in rows])]
-        wanted = bytearray(len(ranked))
-        for row in rows.to_array():
-            wanted[ranks[row]] = 1
+        most = len(rows) * 2 > len(self._ranked_rows)  # then it is quicker to strike out the others
+        wanted, mark = (self._occupied.copy(), 0) if most else (bytearray(len(ranked)), 1)
+        for row in (self._ranked_rows - rows if most else rows).to_array():
+            wanted[ranks[row]] = mark
         return list(compress(ranked, wanted))
 
     def _rank_all(self) -> None:
         objects = self.objects
-        rows = [row for row, resource in enumerate(objects) if resource is not None]
-        rows.sort(key=self._ranks.__getitem__)  # leaves long runs, so that the next sort compares few keys
+        # One long run and a short tail, so that the second sort compares few keys.
+        rows = [*sorted(self._ranked_rows, key=self._ranks.__getitem__), *self._unranked]
         rows.sort(key=lambda row: objects[row].key)
         for rank, row in enumerate(rows):
             self._ranks[row] = rank
         self._ranked = [objects[row] for row in rows]
+        self._occupied = bytearray(b"\1") * len(rows)
+        self._ranked_rows |= self._unranked
         self._unranked.clear()
         self._last_key = self._ranked[-1].key
         self._merged = 0

@@ -45,13 +45,13 @@ def compile_query(table: Table, query: Query) -> Terms:
 
 
 def _field_key(table: Table, name: str) -> Key:
-    if name in table.custom:
+    if name in table.derived.custom:
         return Custom(name)
     if name in table.scope.fields:
         return table.scope.fields[name]
     raise SelectorError(
         f"there is no field {quoted(name)} in {table.scope.resource}; "
-        f"the fields are {', '.join(sorted({*table.scope.fields, *table.custom}))}. add_index() adds others"
+        f"the fields are {', '.join(sorted({*table.scope.fields, *table.derived.custom}))}. add_index() adds others"
     )
 
 
@@ -75,20 +75,19 @@ def select(table: Table, query: Query) -> BitMap:
 
 
 def list_objects(table: Table, query: Query) -> list[Resource]:
+    selector, namespace, fields, owner = query
+    if type(selector) is not str or fields is not None or owner is not None or not isinstance(namespace or "", str):
+        return table.order.sorted(select(table, query))
     answers = table.answers
-    try:
-        remembered: list[Resource] | None = answers.get(query)
-    except TypeError:  # a dict is among the arguments
-        remembered = None
-    if remembered is not None:
-        return remembered.copy()
-    found = table.order.sorted(select(table, query))
-    selector, _, fields, owner = query
-    if len(found) <= _SMALL and type(selector) is str and len(selector) <= _SMALL and fields is owner is None:
+    found: list[Resource] | None = answers.get(query)
+    if found is None:
+        found = table.order.sorted(select(table, query))
+        if len(found) > _SMALL or len(selector) > _SMALL:
+            return found
         if len(answers) >= _MAX_ANSWERS:
-            del answers[next(iter(answers))]
-        answers[query] = found.copy()
-    return found
+            answers.clear()
+        answers[query] = found
+    return found.copy()
 
 
 def count(table: Table, query: Query) -> int:

@@ -89,7 +89,9 @@ class Reader:
 
         >>> pods.add_index("image", "spec.containers[*].image")
         """
-        self._read("add_index", lambda table, _: table.add_index(name, path_or_function), None, bool)
+        self._read(
+            "add_index", lambda table, _: table.derived.add_custom(name, path_or_function, table.scope), None, bool
+        )
 
     def __len__(self) -> int:
         return self._read("len", lambda table, _: len(table.rows), None, int)

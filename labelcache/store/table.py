@@ -8,19 +8,15 @@ from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Any, Protocol
 
-from labelcache.errors import SelectorError, quoted
 from labelcache.objects.codec import Codec
-from labelcache.objects.paths import parse_path
 from labelcache.objects.resource import Deleted, Resource, Update
-from labelcache.selectors.fields import is_field_name, values_of
-from labelcache.selectors.requirement import Custom, Field, Joint, Key, Terms
-from labelcache.store.derived import DerivedColumn, Extractor
+from labelcache.selectors.fields import values_of
+from labelcache.selectors.requirement import NAMESPACE, Key, Terms
+from labelcache.store.derived import DerivedIndex
 from labelcache.store.index import Column, Index
 from labelcache.store.order import Order
 from labelcache.store.router import Router
 from labelcache.store.scope import Scope
-
-_JOINT_KEYS_KEPT = 16
 
 
 class Subscriber(Protocol):
@@ -42,9 +38,8 @@ class Table:
         self.rows: dict[str, int] = {}  # by key; rows are small, reused integers
         self.order = Order()
         self.index = Index()
-        self.derived: dict[Key, DerivedColumn] = {}
-        self.custom: dict[str, str | Extractor] = {}  # what each added index was made from
         self.router: Router[Subscriber] = Router()
+        self.derived = DerivedIndex(self.index.rows, self.order.objects, in_use=self.router.keys)
         self.abandoned: deque[Subscriber] = deque()  # to be unsubscribed; may be added to without the lock
         self.reverse: dict[str | None, Any] = {}  # the indexes of selecting(), by path
         self.when_settled: set[Callable[[], None]] = set()
@@ -82,59 +77,13 @@ class Table:
         return None if row is None else self.order.objects[row]
 
     def column(self, key: Key) -> Column | None:
-        """A field's column is built on first use, in O(n)."""
-        column = self.index.columns.get(key)
-        if type(key) is str or column is self.index.namespaces:
-            return column
-        derived = self.derived.get(key)
-        if derived is None:
-            derived = self._build_built_in(key)
-        derived.failures.check()
-        return derived
+        if type(key) is str:
+            return self.index.columns.get(key)
+        return self.index.namespaces if key == NAMESPACE else self.derived.column(key, self.scope)
 
     def values(self, row: int, key: Key) -> Collection[str]:
         derived = self.derived.get(key)
         return values_of(key, self.order.objects[row]) if derived is None else derived.by_row.get(row, ())
-
-    def extractor(self, source: str | Extractor) -> Extractor:
-        if callable(source):
-            return source
-        self.scope.check_path(source)
-        steps = parse_path(source)
-        return lambda resource: resource._find(steps)
-
-    def add_index(self, name: str, source: str | Extractor) -> None:
-        if not isinstance(name, str) or not is_field_name(name):
-            raise SelectorError(
-                f"an index's name is made of letters, digits, '_', '-', '.' and '/', not {quoted(name)}"
-            )
-        if name in self.scope.fields:
-            raise SelectorError(
-                f"{quoted(name)} is one of the server's fields; query it as it is, or pick another name"
-            )
-        if name not in self.custom:
-            self._build(Custom(name), DerivedColumn(f"the index {quoted(name)}", self.extractor(source)))
-            self.custom[name] = source
-        elif self.custom[name] != source:
-            raise SelectorError(f"there is already another index named {quoted(name)}")
-
-    def _build_built_in(self, key: Key) -> DerivedColumn:
-        for part in key.keys if isinstance(key, Joint) else (key,):
-            if isinstance(part, Field):
-                self.scope.check_path(part.path)
-        if isinstance(key, Joint):  # there is no end to these, so only the latest stay, and those in standing use
-            spare = [each for each in self.derived if isinstance(each, Joint) and each not in self.router.keys]
-            for each in spare[:-_JOINT_KEYS_KEPT]:
-                del self.derived[each]
-        section = str(parse_path(key.path)[0]) if isinstance(key, Field) and not key.fallback else None
-        return self._build(key, DerivedColumn(f"reading {key}", partial(values_of, key), section))
-
-    def _build(self, key: Key, column: DerivedColumn) -> DerivedColumn:
-        objects = self.order.objects
-        for row in self.index.rows:
-            column.put(row, objects[row])
-        self.derived[key] = column
-        return column
 
     def _apply(self, update: Update) -> None:
         if self.answers:

@@ -14,7 +14,7 @@ from labelcache.errors import ObjectError, SelectorError, StaleError, quoted
 from labelcache.objects.resource import Resource, Update
 from labelcache.quantity import from_nanos, to_nanos
 from labelcache.store import planner
-from labelcache.store.derived import Extractor, Failures
+from labelcache.store.derived import Extractor, Failures, extractor
 from labelcache.store.guard import Guard
 from labelcache.store.query import Query, compile_query
 from labelcache.store.router import keys_beyond_labels
@@ -60,7 +60,7 @@ class _Members:
             raise SelectorError(f"sums maps names to paths or functions, and cannot be {quoted(sums)}")
         terms = compile_query(table, query)
         self.keys = keys_beyond_labels(terms)
-        self.sums = {name: _Sum(name, table.extractor(source)) for name, source in sums.items()}
+        self.sums = {name: _Sum(name, extractor(source, table.scope)) for name, source in sums.items()}
         self.rows = BitMap(planner.select(table, terms))
         for each in self.sums.values():
             for row in self.rows:
