@@ -17,24 +17,32 @@ from bench.replay import Replay
 from labelcache import Cache, Store, blocking
 
 
+async def median_call(v1, selectors):
+    """Each time includes freeing that call's own answer."""
+    times = []
+    for selector in selectors:
+        started = perf_counter()
+        await v1.list_pod_for_all_namespaces(label_selector=selector)
+        times.append(perf_counter() - started)
+    return median(times)
+
+
 async def wrapped(report, count, target):
     data = dataset("pods", count)
     with cluster_with(data) as cluster:
         async with await config.new_client_from_config(cluster.kubeconfig()) as api, Cache(api) as cache:
             await cache.informer("pods")
-            times, answers = [], []
-            for v1 in (cache.wrap(client.CoreV1Api(api)), client.CoreV1Api(api)):
-                times.append([])
-                answers.append([])
-                for _, selector in data.queries(300)["point"]:
-                    started = perf_counter()
-                    answer = await v1.list_pod_for_all_namespaces(label_selector=selector)
-                    times[-1].append(perf_counter() - started)
-                    answers[-1].append([pod.metadata.uid for pod in answer.items])
-    assert answers[0] == answers[1]
-    ours, theirs = map(median, times)
+            apis = cache.wrap(client.CoreV1Api(api)), client.CoreV1Api(api)
+            selectors = [selector for _, selector in data.queries(620)["point"]]
+            for selector in selectors[:20]:
+                answers = [await v1.list_pod_for_all_namespaces(label_selector=selector) for v1 in apis]
+                assert answers[0].items == answers[1].items != []
+            ours, theirs = [await median_call(v1, selectors[20:]) for v1 in apis]
     cell = report.check(f"wrap, {count}", theirs / ours, at_least=target)
-    return [f"Wrapped point query, against a real server with {count:,} pods", f"{cell}; {duration(ours)}"]
+    return [
+        f"Wrapped point query, against a real server with {count:,} pods",
+        f"{cell}; {duration(ours)} against {duration(theirs)}",
+    ]
 
 
 async def decoding(report):

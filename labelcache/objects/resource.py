@@ -31,8 +31,7 @@ class _MappingStruct(msgspec.StructMeta, ABCMeta):
     pass
 
 
-# A Struct, because the garbage collector can be told to skip it: a full collection then takes no longer
-# with a million objects cached than with none.
+# A Struct, because the garbage collector can be told to skip it.
 class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, frozen=True, eq=False, gc=False):
     """A Kubernetes object in wire format. The attributes are free; each `resource[section]` decodes that section."""
 
