@@ -1,7 +1,8 @@
 # For `promtool test rules`. Each alert has a series that must fire it, and one that must not.
 rule_files: [../docs/operations/alerts.yaml]
 tests:
-- input_series:
+- interval: 1m
+  input_series:
   - {series: 'labelcache_stale{cache="c", resource="refusing"}', values: 1x10}
   - {series: 'labelcache_stale{cache="c", resource="lenient"}', values: 0x10}
   - {series: 'labelcache_contact_age_seconds{cache="c", resource="lenient"}', values: 0+60x10}
@@ -26,7 +27,8 @@ tests:
     - exp_labels: {severity: critical, cache: c, resource: stuck}
       exp_annotations: {summary: stuck in c has not finished its first sync}
 
-- input_series:
+- interval: 1m
+  input_series:
   - {series: 'labelcache_relists_total{cache="c", resource="pods", reason="expired"}', values: 0+1x30}
   - {series: 'labelcache_relists_total{cache="c", resource="nodes", reason="periodic"}', values: 0+1x30}
   - {series: 'labelcache_relists_total{cache="c", resource="nodes", reason="expired"}', values: 0x10 2x20}
@@ -37,7 +39,8 @@ tests:
     - exp_labels: {severity: warning, cache: c, resource: pods}
       exp_annotations: {summary: pods in c is listed in full again and again}
 
-- input_series:
+- interval: 1m
+  input_series:
   - {series: 'labelcache_query_duration_seconds_bucket{cache="c", resource="pods", operation="list", le="0.025"}', values: 0+90x20}
   - {series: 'labelcache_query_duration_seconds_bucket{cache="c", resource="pods", operation="list", le="0.1"}', values: 0+100x20}
   - {series: 'labelcache_query_duration_seconds_bucket{cache="c", resource="pods", operation="list", le="+Inf"}', values: 0+100x20}
@@ -51,7 +54,8 @@ tests:
     - exp_labels: {severity: warning, cache: c, resource: pods}
       exp_annotations: {summary: p99 query time on pods in c is over 25 ms}
 
-- input_series:
+- interval: 1m
+  input_series:
   - {series: 'labelcache_workqueue_depth{queue="growing"}', values: 100+20x20}
   - {series: 'labelcache_workqueue_depth{queue="draining"}', values: 5000-100x20}
   - {series: 'labelcache_workqueue_depth{queue="short"}', values: 0+1x20}
