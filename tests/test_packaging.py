@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -14,6 +16,7 @@ def run(*command, cwd):
     return done.stdout
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="git was not found: put it on PATH")
 def test_installs_from_a_git_url_and_from_a_wheel(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     source, programs = tmp_path / "source", tmp_path / "venv" / "bin"
