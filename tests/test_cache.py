@@ -11,7 +11,7 @@ from kubernetes_asyncio.client import CoreV1Api
 from labelcache import Cache, ScopeError, Selector, SelectorError, StaleError, SyncError
 from labelcache.kube import reflector
 from tests.support.objects import config_map, crd, manifest, names, node, pod, read_access, service
-from tests.support.real import LIMITED, free_port
+from tests.support.real import ADMIN, LIMITED, free_port
 from tests.support.relay import status
 from tests.support.waiting import converged, eventually, install
 
@@ -203,6 +203,22 @@ async def test_a_callers_headers_are_used(api, client, new_cache, ns):
     client.set_default_header("Impersonate-User", "nobody")
     with pytest.raises(SyncError, match="nobody"):
         await new_cache(client=client).informer("pods", namespace=ns)
+
+
+@pytest.mark.filterwarnings("ignore:kube_config_path")  # pytest drops the filter that labelcache sets on import
+async def test_in_a_pod_it_uses_the_service_account(real, ns, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text(ADMIN)
+    monkeypatch.delenv("KUBECONFIG")
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", real.url.rpartition(":")[2])
+    for name, value in (
+        ("KUBE_CONFIG_DEFAULT_LOCATION", tmp_path / "absent"),
+        ("incluster_config.SERVICE_TOKEN_FILENAME", tmp_path / "token"),
+        ("incluster_config.SERVICE_CERT_FILENAME", real.ca),
+    ):
+        monkeypatch.setattr(f"kubernetes_asyncio.config.{name}", str(value))
+    async with Cache() as cache:
+        assert (await cache.informer("namespaces")).get(ns)
 
 
 async def test_a_missing_kubeconfig():
