@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from labelcache.errors import (
+from labelcache._errors import (
     LabelCacheError,
     ObjectError,
     ScopeError,
@@ -12,28 +12,28 @@ from labelcache.errors import (
     SyncError,
     WaitTimeout,
 )
-from labelcache.objects.resource import Resource
-from labelcache.quantity import parse_quantity
-from labelcache.selectors.labels import label_value
-from labelcache.selectors.selector import Selector
-from labelcache.store.planner import Plan, Step
-from labelcache.store.store import Store
-from labelcache.store.view import View
+from labelcache._objects.resource import Resource
+from labelcache._quantity import parse_quantity
+from labelcache._selectors.labels import label_value
+from labelcache._selectors.selector import Selector
+from labelcache._store.planner import Plan, Step
+from labelcache._store.store import Store
+from labelcache._store.view import View
 
 # These load on first use, so that Store and Selector do without importing kubernetes_asyncio.
 _LAZY = {
-    "Cache": "runtime.cache",
-    "Event": "runtime.events",
-    "EventStream": "runtime.events",
-    "Informer": "runtime.informer",
-    "WorkQueue": "workqueue",
+    "Cache": "_runtime.cache",
+    "Event": "_runtime.events",
+    "EventStream": "_runtime.events",
+    "Informer": "_runtime.informer",
+    "WorkQueue": "_workqueue",
 }
 
 if TYPE_CHECKING:
-    from labelcache.runtime.cache import Cache
-    from labelcache.runtime.events import Event, EventStream
-    from labelcache.runtime.informer import Informer
-    from labelcache.workqueue import WorkQueue
+    from labelcache._runtime.cache import Cache
+    from labelcache._runtime.events import Event, EventStream
+    from labelcache._runtime.informer import Informer
+    from labelcache._workqueue import WorkQueue
 else:
 
     def __getattr__(name: str) -> object:

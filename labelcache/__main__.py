@@ -1,5 +1,5 @@
 import sys
 
-from labelcache.cli import main
+from labelcache._cli import main
 
 sys.exit(main())

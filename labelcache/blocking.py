@@ -18,13 +18,13 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from kubernetes_asyncio.client import ApiClient
 
-from labelcache.errors import StaleError
-from labelcache.objects.resource import Resource
-from labelcache.runtime import cache, events, informer
-from labelcache.runtime.waiting import Predicate, Wait
-from labelcache.selectors.fields import Fields
-from labelcache.selectors.selector import SelectorLike
-from labelcache.store.reader import Reader
+from labelcache._errors import StaleError
+from labelcache._objects.resource import Resource
+from labelcache._runtime import cache, events, informer
+from labelcache._runtime.waiting import Predicate, Wait
+from labelcache._selectors.fields import Fields
+from labelcache._selectors.selector import SelectorLike
+from labelcache._store.reader import Reader
 
 __all__ = ["Cache", "EventStream", "Informer"]
 

@@ -9,7 +9,7 @@ import pytest
 from kubernetes_asyncio.client import CoreV1Api
 
 from labelcache import Cache, ScopeError, Selector, SelectorError, StaleError, SyncError
-from labelcache.kube import reflector
+from labelcache._kube import reflector
 from tests.support.objects import config_map, crd, manifest, names, node, pod, read_access, service
 from tests.support.real import ADMIN, LIMITED, free_port
 from tests.support.relay import status

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from labelcache.testing import FakeCluster
-from labelcache.testing.catalog import built_in_kinds
+from labelcache.testing._catalog import built_in_kinds
 from tests.support.api import Api, ApiError, collection_of, path_of
 from tests.support.objects import config_map, crd, manifest, names, node, pod, secret, service
 from tests.support.waiting import eventually, install

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import labelcache
-from labelcache import metrics
+from labelcache import _metrics as metrics
 from tests.support.api import Api
 from tests.support.objects import manifest, node, pod, service
 

@@ -11,8 +11,8 @@ import pytest
 from kubernetes_asyncio.client import CoreV1Api
 
 from labelcache import Cache, LabelCacheError, StaleError, SyncError
-from labelcache.kube import reflector
-from labelcache.kube.collection import GRACE
+from labelcache._kube import reflector
+from labelcache._kube.collection import GRACE
 from tests.support.api import ApiError, path_of
 from tests.support.model import check_index
 from tests.support.objects import config_map, crd, manifest, names, read_access, secret

@@ -6,7 +6,7 @@ import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1ObjectMeta
 
 from labelcache import ObjectError, SelectorError, Store
-from labelcache.selectors.fields import ALL_FIELDS, KIND_FIELDS
+from labelcache._selectors.fields import ALL_FIELDS, KIND_FIELDS
 from tests.support.api import Api, ApiError
 from tests.support.objects import config_map, manifest, names, node, pod, secret, service
 

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from labelcache import Store
-from labelcache.objects.codec import sections_of
-from labelcache.runtime.events import EventStream
-from labelcache.store.relist import Relist
+from labelcache._objects.codec import sections_of
+from labelcache._runtime.events import EventStream
+from labelcache._store.relist import Relist
 from tests.support.model import KEYS, LABELS, NAMESPACES, SELECTORS, VALUES, check_index
 from tests.support.objects import manifest, pod
 

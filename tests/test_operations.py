@@ -15,7 +15,7 @@ from kubernetes_asyncio.client import CoreV1Api
 from prometheus_client import start_http_server
 
 from labelcache import WorkQueue
-from labelcache.metrics import QUERY_SECONDS
+from labelcache._metrics import QUERY_SECONDS
 from tests.support.api import Api
 from tests.support.objects import pod
 from tests.support.real import free_port

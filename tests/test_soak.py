@@ -10,7 +10,7 @@ from collections import Counter
 
 import pytest
 
-from labelcache.kube import reflector
+from labelcache._kube import reflector
 from tests.support.api import ApiError
 from tests.support.model import check_index
 from tests.support.objects import config_map, secret

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labelcache.backoff import Backoff
-from labelcache.kube.collection import precedes
-from labelcache.kube.faults import Fault
-from labelcache.kube.stream import MAX_EVENT_BYTES, Batches, LineSplitter
-from labelcache.objects.codec import Codec
+from labelcache._backoff import Backoff
+from labelcache._kube.collection import precedes
+from labelcache._kube.faults import Fault
+from labelcache._kube.stream import MAX_EVENT_BYTES, Batches, LineSplitter
+from labelcache._objects.codec import Codec
 
 
 @given(st.lists(st.binary() | st.sampled_from([b"\n", b"\r", b"\xc2\x85", b"{}"])))

@@ -1,5 +1,5 @@
 """Test a controller without a cluster."""
 
-from labelcache.testing.cluster import FakeCluster
+from labelcache.testing._cluster import FakeCluster
 
 __all__ = ["FakeCluster"]

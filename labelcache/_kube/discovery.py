@@ -1,0 +1,189 @@
+"""Finds a resource by any name that kubectl takes."""
+
+from __future__ import annotations
+
+import asyncio
+import difflib
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import msgspec
+
+from labelcache._errors import SyncError, quoted
+from labelcache._kube.faults import Fault
+from labelcache._kube.transport import Transport
+
+T = TypeVar("T")
+
+_PATIENCE = 5.0
+_is_name = re.compile(r"[a-z0-9][-a-z0-9]*(\.[a-z0-9][-a-z0-9]*)*\.?").fullmatch
+_is_version = re.compile(r"v[0-9]+((alpha|beta)[0-9]+)?").fullmatch
+
+
+@dataclass(frozen=True)
+class ResourceType:
+    group: str
+    version: str
+    plural: str
+    kind: str
+    namespaced: bool
+    version_was_named: bool = field(default=False, compare=False)
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    def path(self, namespace: str | None = None) -> str:
+        within = f"/namespaces/{namespace}" if namespace else ""
+        return f"{_root(self.group, self.version)}{within}/{self.plural}"
+
+    def __str__(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+class UnknownResource(Fault):
+    def __init__(self, name: str, similar: list[str], unread: list[str]) -> None:
+        message = f"the server has no resource {quoted(name)}; "
+        message += f"did you mean {', '.join(similar)}?" if similar else "`kubectl api-resources` lists those it has"
+        super().__init__("not_found", message + (f" (could not ask {', '.join(unread)})" if unread else ""))
+        self.conclusive = not unread
+        # A CRD's group always has a dot, so a name with such a group may be one that is yet to be installed.
+        self.is_typo = bool(similar) and name.count(".") < 2 and not unread
+
+
+class _Entry(msgspec.Struct, rename="camel"):
+    name: str
+    kind: str
+    namespaced: bool
+    singular_name: str = ""
+    short_names: list[str] | None = None
+    verbs: list[str] | None = None
+
+    def names(self) -> tuple[str, ...]:
+        return self.name, self.singular_name, self.kind.lower()
+
+
+class _Entries(msgspec.Struct):
+    resources: list[_Entry] | None = None
+
+
+class _Version(msgspec.Struct):
+    version: str
+
+
+class _Group(msgspec.Struct):
+    name: str
+    versions: list[_Version]  # the preferred one first
+
+
+class _Groups(msgspec.Struct):
+    groups: list[_Group] | None = None
+
+
+_Served = tuple[str, str, _Entry]  # group, version, resource
+
+
+class Discovery:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._known: dict[str, ResourceType] = {}
+        self._answered: dict[str, int] = {}
+        self._look_ups = 0
+        self._lock = asyncio.Lock()
+
+    async def resolve(self, name: str, watched: Collection[ResourceType]) -> ResourceType:
+        """Raises a Fault where trying again may help, and SyncError where it cannot.
+
+        An earlier answer stands only while it is watched, since only a watch would notice that a CRD has changed.
+        """
+        text = name.strip().lower() if isinstance(name, str) else ""
+        if len(text) > 400 or not _is_name(text):
+            raise SyncError(f"{quoted(name)} is not a resource name; write it like pods or deployments.apps")
+        if text in self._known and self._known[text] in watched:
+            return self._known[text]
+        asked = self._look_ups
+        async with self._lock:
+            if self._answered.get(text, 0) <= asked:  # otherwise another caller has asked meanwhile
+                self._known[text] = await self._look_up(text)
+                self._answered[text] = self._look_ups = self._look_ups + 1
+            return self._known[text]
+
+    async def resolve_again(self, resource: ResourceType) -> ResourceType:
+        """After a 404: how the resource is served now."""
+        served, unread = await self._read_groups(resource.group, exact=True)
+        found = [each for each in served if each[2].name == resource.plural]
+        if not found:
+            raise UnknownResource(str(resource), [], unread)
+        same_version = [each for each in found if each[1] == resource.version]
+        if not same_version and (resource.version_was_named or unread):
+            raise Fault("version_gone", f"{resource} is no longer served as {resource.version}, but as {found[0][1]}")
+        return _type_of((same_version or found)[0], resource.version_was_named)
+
+    async def _look_up(self, text: str) -> ResourceType:
+        name, dot, rest = text.partition(".")
+        version, _, group = rest.partition(".")
+        if not _is_version(version):
+            version, group = "", rest
+        group = group.rstrip(".")
+        served = [] if group else await self._read_version("", "v1")
+        unread: list[str] = []
+        if group or not (dot or any(name in (*entry.names(), *(entry.short_names or ())) for *_, entry in served)):
+            more, unread = await self._read_groups(group, exact=False)
+            served += more
+        eligible = [each for each in served if version in ("", each[1])]
+        found = [each for each in eligible if name in each[2].names()]
+        found = found or [each for each in eligible if name in (each[2].short_names or ())]
+        if not found:
+            served = served or (await self._read_groups("", exact=False))[0]
+            raise UnknownResource(text, _similar(name, served), unread)
+        found = [each for each in found if each[0] == group] or found
+        # The server lists built-in groups first, in order of priority. Custom ones have no such order.
+        groups = sorted({each[0] for each in found})
+        if len(groups) > 1 and "." in found[0][0] and not found[0][0].endswith(".k8s.io"):
+            raise SyncError(f"{quoted(text)} is ambiguous; write one of {', '.join(f'{name}.{g}' for g in groups)}")
+        if "watch" not in (found[0][2].verbs or ()):
+            raise SyncError(f"{quoted(text)} cannot be cached: the server does not let it be watched")
+        return _type_of(found[0], bool(version))
+
+    async def _read_groups(self, wanted: str, *, exact: bool) -> tuple[list[_Served], list[str]]:
+        """The resources of the groups that start with `wanted`, and the groups that did not answer."""
+        if exact and not wanted:
+            return await self._read_version("", "v1"), []
+        versions = [
+            (group.name, each.version)
+            for group in (await self._read("/apis", _Groups)).groups or ()
+            if group.name == wanted or (not exact and (not wanted or group.name.startswith(f"{wanted}.")))
+            for each in group.versions
+            if _is_name(group.name) and _is_name(each.version)
+        ]
+        answers = await asyncio.gather(*(self._read_version(*each) for each in versions), return_exceptions=True)
+        served = [each for answer in answers if isinstance(answer, list) for each in answer]
+        unread = [group for (group, _), answer in zip(versions, answers, strict=True) if not isinstance(answer, list)]
+        return served, unread
+
+    async def _read_version(self, group: str, version: str) -> list[_Served]:
+        entries = (await self._read(_root(group, version), _Entries)).resources or ()
+        return [(group, version, entry) for entry in entries if _is_name(entry.name)]  # not subresources
+
+    async def _read(self, path: str, shape: type[T]) -> T:
+        body = await self._transport.get(path, {}, patience=_PATIENCE)
+        try:
+            return msgspec.json.decode(body, type=shape)
+        except (ValueError, RecursionError):
+            raise Fault("malformed", f"{self._transport.host} does not answer like a Kubernetes API server") from None
+
+
+def _root(group: str, version: str) -> str:
+    return f"/apis/{group}/{version}" if group else f"/api/{version}"
+
+
+def _type_of(served: _Served, version_was_named: bool) -> ResourceType:
+    group, version, entry = served
+    return ResourceType(group, version, entry.name, entry.kind, entry.namespaced, version_was_named)
+
+
+def _similar(name: str, served: list[_Served]) -> list[str]:
+    full_names = {alias: str(_type_of(each, False)) for each in reversed(served) for alias in each[2].names()}
+    return list(dict.fromkeys(full_names[alias] for alias in difflib.get_close_matches(name, full_names, 4, 0.75)))

@@ -1,0 +1,142 @@
+"""Packs JSON into Resources: each top-level section is compressed, and only indexed metadata is decoded."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Iterable
+from typing import Any
+from weakref import WeakValueDictionary
+
+import msgspec
+import zstandard
+from msgspec import Raw
+
+from labelcache._errors import ObjectError, quoted
+from labelcache._objects.frozen import FrozenDict
+from labelcache._objects.resource import Resource
+from labelcache._objects.wire import one_level
+
+Sections = dict[str, Raw]
+
+_LEVEL = -1  # level 1 saves a sixth of the bytes for 60% more time
+_WORTH_COMPRESSING = 64
+_WORTH_A_BATCH = 16
+_DICTIONARY_BYTES = 32 * 1024
+_FRAME_START = zstandard.FRAME_HEADER[0]  # no JSON text starts with this byte
+
+
+class _Metadata(msgspec.Struct, rename="camel", gc=False):
+    name: str
+    namespace: str | None = None
+    uid: str | None = None
+    resource_version: str | None = None
+    labels: Raw = Raw(b"null")
+
+
+_decode_metadata = msgspec.json.Decoder(_Metadata).decode
+_decode_labels = msgspec.json.Decoder(dict[str, str] | None).decode
+_decode_sections = msgspec.json.Decoder(Sections).decode
+_encode = msgspec.json.Encoder(enc_hook=one_level).encode
+_refuse_nan = json.JSONEncoder(allow_nan=False, check_circular=False, default=lambda _: None, skipkeys=True).encode
+
+
+def sections_of(obj: Any) -> Sections:
+    """Encode an object that a user supplied."""
+    try:
+        plain = one_level(obj)
+        sections = _decode_sections(_encode(plain))
+        for name, section in sections.items():
+            if b"null" in bytes(section):  # msgspec writes NaN and infinity as null; the standard encoder objects
+                _refuse_nan(plain.get(name))
+    except UnicodeError:
+        raise ObjectError("the object holds text that is not valid Unicode") from None
+    except RecursionError:
+        raise ObjectError("the object is nested too deeply") from None
+    except (TypeError, ValueError) as error:
+        raise ObjectError(f"expected a Kubernetes object as a dict, a model or a Resource: {error}") from None
+    return sections
+
+
+class Codec:
+    """One store's packing state. Its Resources refer to it, so they stay readable after the store is gone."""
+
+    def __init__(self, *, metadata_only: bool = False) -> None:
+        self.metadata_only = metadata_only
+        self._label_sets: WeakValueDictionary[bytes, FrozenDict] = WeakValueDictionary()
+        self._compressor: zstandard.ZstdCompressor | None = None
+        self._decompressor = zstandard.ZstdDecompressor()
+        self._lock = threading.Lock()  # two threads in one zstd context crash the interpreter
+
+    def pack(self, objects: Iterable[Sections], stamp: dict[str, bytes] | None = None) -> list[Resource]:
+        """Pack all of the objects or raise ObjectError. `stamp` holds sections to set on each, such as `kind`."""
+        resources = []
+        large: list[Any] = []
+        places = []
+        for sections in objects:
+            packed = dict(stamp) if stamp else {}
+            for name, section in sections.items():
+                if name in packed:
+                    continue
+                if len(section) < _WORTH_COMPRESSING:
+                    packed[name] = bytes(section)
+                else:
+                    packed[name] = b""  # keeps the sections in order
+                    large.append(section)
+                    places.append((packed, name))
+            resources.append(self._resource(sections, packed))
+        for (packed, name), frame in zip(places, self._compress(large), strict=True):
+            packed[name] = frame
+        return resources
+
+    def unpack(self, packed: bytes) -> bytes:
+        if packed[0] != _FRAME_START:
+            return packed
+        with self._lock:
+            return self._decompressor.decompress(packed)
+
+    def _resource(self, sections: Sections, packed: dict[str, bytes]) -> Resource:
+        try:
+            metadata = _decode_metadata(sections["metadata"])
+        except KeyError:
+            raise ObjectError("the object has no metadata") from None
+        except (ValueError, RecursionError) as error:
+            raise ObjectError(f"the object's metadata is malformed: {error}") from None
+        name, namespace = metadata.name, metadata.namespace or None
+        key = f"{namespace}/{name}" if namespace else name
+        if not name or "/" in name or (namespace and "/" in namespace):
+            raise ObjectError(f"{quoted(key)}: a name cannot be empty, and a name or namespace cannot contain '/'")
+        text = bytes(metadata.labels)
+        labels = self._label_sets.get(text)
+        if labels is None:
+            try:
+                labels = self._label_sets[text] = FrozenDict(_decode_labels(text) or ())
+            except ValueError:
+                raise ObjectError(f"{quoted(key)}: {_what_is_wrong(text)}") from None
+        return Resource(key, namespace, metadata.uid or "", metadata.resource_version or "", labels, packed, self)
+
+    def _compress(self, sections: list[Any]) -> list[bytes]:
+        with self._lock:
+            if self._compressor is None and sections:
+                self._compressor, self._decompressor = _contexts_for(sections)
+            compressor: Any = self._compressor
+            if len(sections) < _WORTH_A_BATCH:
+                return [compressor.compress(section) for section in sections]
+        # A batch has a context of its own, and lets go of the GIL only once: a busy thread keeps it 5 ms each time.
+        return [frame.tobytes() for frame in compressor.multi_compress_to_buffer(sections)]
+
+
+def _contexts_for(sample: list[Raw]) -> tuple[zstandard.ZstdCompressor, zstandard.ZstdDecompressor]:
+    """Objects of one kind are much alike, so the first ones seen are the dictionary for all."""
+    content = b"".join(memoryview(section)[: _DICTIONARY_BYTES // 4] for section in sample[:16])
+    dictionary = zstandard.ZstdCompressionDict(content[:_DICTIONARY_BYTES], zstandard.DICT_TYPE_RAWCONTENT)
+    dictionary.precompute_compress(level=_LEVEL)
+    return zstandard.ZstdCompressor(_LEVEL, dictionary), zstandard.ZstdDecompressor(dictionary)
+
+
+def _what_is_wrong(labels_json: bytes) -> str:
+    labels = json.loads(labels_json.decode(errors="replace"))
+    for key, value in labels.items() if isinstance(labels, dict) else ():
+        if not isinstance(value, str):
+            return f"the value of label {quoted(key)} is not a string; quote it"
+    return "metadata.labels must map strings to strings"

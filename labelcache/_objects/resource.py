@@ -1,0 +1,141 @@
+"""The immutable object that reads return."""
+
+from __future__ import annotations
+
+from abc import ABCMeta
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+from labelcache._errors import ScopeError
+from labelcache._objects.decode import decode, section_names
+from labelcache._objects.frozen import freeze, refuse
+from labelcache._objects.paths import Steps, parse_path, walk
+
+T = TypeVar("T")
+
+METADATA_SECTIONS = frozenset({"apiVersion", "kind", "metadata"})
+
+_decode = msgspec.json.Decoder().decode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+class Unpacker(Protocol):
+    metadata_only: bool
+
+    def unpack(self, packed: bytes) -> bytes: ...
+
+
+class _MappingStruct(msgspec.StructMeta, ABCMeta):
+    pass
+
+
+# A Struct, because the garbage collector can be told to skip it.
+class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, frozen=True, eq=False, gc=False):
+    """A Kubernetes object in wire format. The attributes are free; each `resource[section]` decodes that section."""
+
+    key: str
+    namespace: str | None
+    uid: str
+    resource_version: str
+    labels: Mapping[str, str]
+    _sections: dict[str, bytes]
+    _codec: Unpacker
+
+    __setitem__ = __delitem__ = refuse
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
+
+    def field(self, path: str, default: Any = None) -> Any:
+        """The value at `path`, or `default` if it is absent or null. A path with `[*]` gives a list.
+
+        >>> pod.field("status.phase")
+        'Running'
+        """
+        steps = parse_path(path)
+        found = self._find(steps)
+        return freeze(found if ... in steps else found[0]) if found else default
+
+    def to_dict(self) -> dict[str, Any]:
+        """A private copy, as plain dicts and lists."""
+        return {name: _decode(self._codec.unpack(packed)) for name, packed in self._sections.items()}
+
+    def decode(self, target: type[T]) -> T:
+        """A private copy, as a generated model such as V1Pod, a msgspec Struct or a dataclass."""
+        if self._codec.metadata_only:
+            for name in section_names(target):
+                if name != "api_version":
+                    self.__contains__(name)  # raises for a section that is not cached
+        return decode(self.to_dict(), target, self.key)
+
+    def _find(self, steps: Steps) -> list[Any]:
+        section = str(steps[0])
+        if section not in self:
+            return []
+        return walk(msgspec.Raw(self._codec.unpack(self._sections[section])), steps, 1)
+
+    def __getitem__(self, section: str) -> Any:
+        if section not in self:
+            raise KeyError(section)
+        return freeze(_decode(self._codec.unpack(self._sections[section])))
+
+    def __contains__(self, section: object) -> bool:
+        if section in self._sections:
+            return True
+        if self._codec.metadata_only:
+            raise ScopeError(f"{section!r} is not cached: the informer was started with metadata_only=True")
+        return False
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._sections)
+
+    def __len__(self) -> int:
+        return len(self._sections)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Resource):
+            return self.to_dict() == dict(other) if isinstance(other, Mapping) else NotImplemented
+        if self.key != other.key or self.resource_version != other.resource_version:
+            return False
+        ours, theirs, same_codec = self._sections, other._sections, self._codec is other._codec
+        if same_codec and ours == theirs:
+            return True
+        return ours.keys() == theirs.keys() and all(
+            (same_codec and ours[name] == theirs[name]) or self._canonical(name) == other._canonical(name)
+            for name in ours
+        )
+
+    def _canonical(self, section: str) -> bytes:
+        """As JSON, in which 1 is not true, and without regard to the order of keys."""
+        return _encode_sorted(_decode(self._codec.unpack(self._sections[section])))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (self.to_dict(),)
+
+    def __deepcopy__(self, memo: object) -> dict[str, Any]:
+        return self.to_dict()
+
+    def __repr__(self) -> str:
+        return f"<Resource {self.key!r} at version {self.resource_version!r}>"
+
+    def __rich_repr__(self) -> list[tuple[Any, ...]]:  # the inherited one would print the body
+        return [("key", self.key)]
+
+
+class Deleted(msgspec.Struct, frozen=True, gc=False):
+    """The removal of an object, with its final state."""
+
+    final: Resource
+    certain: bool = True  # False where the server says the same of an object that left the watch's selector
+
+
+Update = Resource | Deleted

@@ -1,0 +1,141 @@
+"""Answers a selector from the index: start from the smallest posting, stop on empty, subtract negatives last."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Protocol
+
+from pyroaring import BitMap
+
+from labelcache._selectors.requirement import Key, Requirement, Term, Terms
+from labelcache._store.index import Column, Index
+
+_SIZE = itemgetter(0)
+_NONE = BitMap()
+
+# The rows that a requirement's postings hold, the requirement, and those postings. They are None for a
+# pattern where it is cheaper to test the remaining rows than the key's distinct values.
+_Sized = tuple[int, Requirement, "list[BitMap] | None"]
+
+
+class Source(Protocol):
+    index: Index
+
+    def column(self, key: Key) -> Column | None: ...
+
+    def values(self, row: int, key: Key) -> Collection[str]: ...
+
+
+@dataclass(frozen=True)
+class Step:
+    """`action` is start, intersect, subtract, test or unite."""
+
+    action: str
+    requirement: str
+    posting_size: int
+    rows_left: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The steps that a query really took, and how many rows it found. Print it for a table."""
+
+    steps: tuple[Step, ...]
+    rows: int
+
+    def __str__(self) -> str:
+        table = [("step", "requirement", "posting", "rows left")]
+        table += [(s.action, s.requirement, f"{s.posting_size:,}", f"{s.rows_left:,}") for s in self.steps]
+        width = min(60, max(len(line[1]) for line in table))
+        return "\n".join(f"{action:<9}  {what:<{width}}  {size:>9}  {left:>9}" for action, what, size, left in table)
+
+
+def explain(source: Source, terms: Terms) -> Plan:
+    steps: list[Step] = []
+    rows = select(source, terms, lambda action, what, size, left: steps.append(Step(action, str(what), size, left)))
+    return Plan(tuple(steps), len(rows))
+
+
+_Record = Callable[[str, object, int, int], None]
+
+
+def select(source: Source, terms: Terms, record: _Record | None = None) -> BitMap:
+    """The matching rows. They may be one of the index's own postings: do not change them."""
+    if len(terms) == 1:
+        return _select_term(source, terms[0], record)
+    rows = BitMap()
+    for number, term in enumerate(terms, 1):
+        found = _select_term(source, term, record)
+        rows |= found
+        if record:
+            record("unite", f"alternative {number}", len(found), len(rows))
+    return rows
+
+
+def _select_term(source: Source, term: Term, record: _Record | None) -> BitMap:
+    positives, negatives = _size(source, term)
+    if positives:
+        size, first, postings = positives.pop(0)
+        assert postings is not None
+        rows = _union(postings)
+    else:
+        rows = source.index.rows
+        size = len(rows)
+    if record:
+        record("start", first if len(term) > len(negatives) else "every object", size, len(rows))
+    for size, requirement, postings in positives + negatives:
+        if not rows:
+            break
+        if postings is None:
+            rows = BitMap([row for row in rows if requirement.holds(source.values(row, requirement.key))])
+        elif requirement.negated:
+            for posting in postings if len(postings) < 8 else (_union(postings),):
+                rows = rows - posting
+        elif len(postings) > 1 and len(rows) * len(postings) < size:  # few rows: the union is not worth building
+            rows = _union([rows & posting for posting in postings])
+        else:
+            rows = rows & _union(postings)
+        if record:
+            action = "test" if postings is None else "subtract" if requirement.negated else "intersect"
+            record(action, requirement, size, len(rows))
+    return rows
+
+
+def _size(source: Source, term: Term) -> tuple[list[_Sized], list[_Sized]]:
+    """The positive requirements, smallest first, and the negative ones."""
+    positives: list[_Sized] = []
+    negatives: list[_Sized] = []
+    patterns = []
+    for requirement in term:
+        column = source.column(requirement.key)
+        values = requirement.values
+        if column is None:
+            postings = []
+        elif values is None:
+            postings = [column.present]
+        elif isinstance(values, frozenset):
+            postings = _postings(column, values)
+        else:
+            patterns.append((*column.candidates(values), requirement, column, values))
+            continue
+        (negatives if requirement.negated else positives).append((sum(map(len, postings)), requirement, postings))
+    positives.sort(key=_SIZE)
+    for count, candidates, requirement, column, pattern in sorted(patterns, key=_SIZE) if patterns else ():
+        sized = negatives if requirement.negated else positives
+        if positives and count > positives[0][0]:
+            sized.append((len(column.present), requirement, None))
+        else:
+            postings = _postings(column, filter(pattern.__contains__, candidates))
+            sized.append((sum(map(len, postings)), requirement, postings))
+            positives.sort(key=lambda each: (each[2] is None, each[0]))
+    return positives, negatives
+
+
+def _postings(column: Column, values: Iterable[str]) -> list[BitMap]:
+    return list(filter(None, map(column.postings.get, values)))
+
+
+def _union(postings: list[BitMap]) -> BitMap:
+    return postings[0] if len(postings) == 1 else BitMap.union(*postings) if postings else _NONE

@@ -1,0 +1,100 @@
+"""The reads that Store and Informer share."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Mapping
+from typing import Any
+
+from labelcache._objects.resource import Resource
+from labelcache._selectors.fields import Fields
+from labelcache._selectors.selector import SelectorLike
+from labelcache._store import query, reverse
+from labelcache._store.derived import Extractor
+from labelcache._store.guard import Guard
+from labelcache._store.planner import Plan
+from labelcache._store.view import View
+
+
+class Reader:
+    """Reads do no I/O, are safe from any thread, and never see half of an update."""
+
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._table = guard.table
+        self._read = guard.read
+
+    def list(
+        self, selector: SelectorLike = "", *, namespace: str | None = None, fields: Fields = None, owner: Any = None
+    ) -> builtins.list[Resource]:
+        """The matching objects, in the server's order. The cost follows the smallest posting, not the cache.
+
+        >>> pods.list("app=web,tier in (a,b),!canary", namespace="prod")
+        """
+        return self._read("list", query.list_objects, (selector, namespace, fields, owner), len)
+
+    def count(
+        self, selector: SelectorLike = "", *, namespace: str | None = None, fields: Fields = None, owner: Any = None
+    ) -> int:
+        """How many objects match, without fetching them."""
+        return self._read("count", query.count, (selector, namespace, fields, owner), int)
+
+    def count_by(
+        self,
+        label_key: str,
+        selector: SelectorLike = "",
+        *,
+        namespace: str | None = None,
+        fields: Fields = None,
+        owner: Any = None,
+    ) -> dict[str, int]:
+        """How many matching objects have each value of a label. Those without the label are left out."""
+        return self._read("count_by", query.count_by, (label_key, (selector, namespace, fields, owner)), len)
+
+    def explain(
+        self, selector: SelectorLike = "", *, namespace: str | None = None, fields: Fields = None, owner: Any = None
+    ) -> Plan:
+        """Run the query, and report each step's posting size and the rows left after it."""
+        return self._read("explain", query.explain, (selector, namespace, fields, owner), lambda plan: plan.rows)
+
+    def get(self, name_or_key: str, *, namespace: str | None = None) -> Resource | None:
+        """The object with this name, or this `namespace/name` key; None if there is none. O(1)."""
+        return self._read("get", query.get, (name_or_key, namespace), bool)
+
+    def view(
+        self,
+        selector: SelectorLike = "",
+        *,
+        namespace: str | None = None,
+        fields: Fields = None,
+        owner: Any = None,
+        sums: Mapping[str, str | Extractor] | None = None,
+    ) -> View:
+        """A standing query. `sums` names paths or functions that give quantities; `len` and `sum` are then O(1).
+
+        >>> with pods.view("app=web", sums={"cpu": "spec.containers[*].resources.requests.cpu"}) as web:
+        ...     print(len(web), web.sum("cpu"))
+        """
+        return View(self._guard, (selector, namespace, fields, owner), sums or {})
+
+    def selecting(self, obj: Any, *, path: str | None = None) -> builtins.list[Resource]:
+        """The objects whose `Selector.of(each, path)` selects `obj`. The first call builds the index, in O(n).
+
+        >>> services.selecting(pod)
+        """
+        return self._read("selecting", reverse.selecting, (obj, path), len)
+
+    def add_index(self, name: str, path_or_function: str | Extractor) -> None:
+        """Index a path, or a function that gives a string, several or None. Query it as `fields={name: value}`. O(n).
+
+        >>> pods.add_index("image", "spec.containers[*].image")
+        """
+        self._read(
+            "add_index", lambda table, _: table.derived.add_custom(name, path_or_function, table.scope), None, bool
+        )
+
+    def __len__(self) -> int:
+        return self._read("len", lambda table, _: len(table.rows), None, int)
+
+    def __bool__(self) -> bool:
+        return True

@@ -1,0 +1,76 @@
+"""The indexed store, without a cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+from labelcache._errors import ObjectError, quoted
+from labelcache._objects.codec import Codec, Sections, sections_of
+from labelcache._objects.resource import Deleted, Resource, Update
+from labelcache._selectors.fields import ALL_FIELDS, fields_of
+from labelcache._store import query
+from labelcache._store.guard import Guard, Lease
+from labelcache._store.reader import Reader
+from labelcache._store.scope import Scope
+from labelcache._store.table import Table
+
+
+class Store(Reader):
+    """Objects that you supply, with the same reads as an informer.
+
+    >>> store = Store([{"metadata": {"name": "web-0", "labels": {"app": "web"}}}])
+    >>> store.count("app=web")
+    1
+    """
+
+    def __init__(self, objects: Iterable[Any] = ()) -> None:
+        super().__init__(Guard(Table(Scope(), Codec()), Lease()))
+        self._kinds: set[object] = set()
+        if isinstance(objects, Mapping) or not isinstance(objects, Iterable):
+            raise ObjectError("Store takes several objects; pass [obj], or the items of a list response")
+        remaining = iter(objects)
+        while batch := [sections_of(obj) for obj in islice(remaining, 256)]:
+            self._add(batch)
+
+    def upsert(self, obj: Any) -> None:
+        """Add or replace an object. A malformed one raises ObjectError and changes nothing."""
+        self._add([sections_of(obj)])
+
+    def delete(self, name: str, *, namespace: str | None = None) -> Resource | None:
+        """Remove an object by name or key, and return it; None if there was none."""
+        with self._table.lock:
+            found = query.get(self._table, (name, namespace))
+            if found is not None:
+                self._write(Deleted(found))
+            return found
+
+    def _add(self, batch: list[Sections]) -> None:
+        resources = self._table.codec.pack(batch)
+        with self._table.lock:
+            for resource in resources:
+                old = self._table.get(resource.key)
+                if old is not None and (was := old.get("kind")) and (now := resource.get("kind")) and was != now:
+                    raise ObjectError(
+                        f"{quoted(resource.key)} is a {quoted(was)} here, and cannot also be a {quoted(now)}; "
+                        "use a Store for each kind"
+                    )
+                self._learn_fields(resource)
+                self._write(resource)
+
+    def _learn_fields(self, resource: Resource) -> None:
+        """A store has the fields of the kinds that it has held. An object that names no kind may have any."""
+        packed = resource._sections.get("apiVersion"), resource._sections.get("kind")
+        if packed not in self._kinds:
+            group, kind = str(resource.get("apiVersion", "")).rpartition("/")[0], resource.get("kind")
+            known = self._table.scope.fields if self._kinds else {}
+            self._table.scope = Scope(fields={**known, **(fields_of(group, str(kind)) if kind else ALL_FIELDS)})
+            self._kinds.add(packed)
+
+    def _write(self, update: Update) -> None:
+        self._table.pending.append(update)
+        self._table.settle()
+
+    def __repr__(self) -> str:
+        return f"<Store of {len(self):,} objects>"
