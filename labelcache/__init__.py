@@ -12,18 +12,20 @@ from labelcache._errors import (
     SyncError,
     WaitTimeout,
 )
+from labelcache._kube.resource_type import ResourceType
 from labelcache._objects.resource import Resource
 from labelcache._quantity import parse_quantity
 from labelcache._selectors.labels import label_value
-from labelcache._selectors.selector import Selector
+from labelcache._selectors.selector import Selector, SelectorLike
 from labelcache._store.planner import Plan, Step
+from labelcache._store.reader import Reader
 from labelcache._store.store import Store
 from labelcache._store.view import View
 
 # These load on first use, so that Store and Selector do without importing kubernetes_asyncio.
 _LAZY = {
     "Cache": "_runtime.cache",
-    "Event": "_runtime.events",
+    "Event": "_runtime.inbox",
     "EventStream": "_runtime.events",
     "Informer": "_runtime.informer",
     "WorkQueue": "_workqueue",
@@ -31,7 +33,8 @@ _LAZY = {
 
 if TYPE_CHECKING:
     from labelcache._runtime.cache import Cache
-    from labelcache._runtime.events import Event, EventStream
+    from labelcache._runtime.events import EventStream
+    from labelcache._runtime.inbox import Event
     from labelcache._runtime.informer import Informer
     from labelcache._workqueue import WorkQueue
 else:
@@ -40,6 +43,9 @@ else:
         if name not in _LAZY:
             raise AttributeError(f"module 'labelcache' has no attribute {name!r}")
         return getattr(import_module(f"labelcache.{_LAZY[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, *(name for name in globals() if name.startswith("__"))]
 
 
 __all__ = [
@@ -50,10 +56,13 @@ __all__ = [
     "LabelCacheError",
     "ObjectError",
     "Plan",
+    "Reader",
     "Resource",
+    "ResourceType",
     "ScopeError",
     "Selector",
     "SelectorError",
+    "SelectorLike",
     "StaleError",
     "Step",
     "Store",

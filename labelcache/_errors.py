@@ -1,6 +1,7 @@
 """The errors that labelcache raises, and how outside text gets into them safely."""
 
 import traceback
+from itertools import pairwise
 
 
 class LabelCacheError(Exception):
@@ -24,7 +25,7 @@ class SyncError(LabelCacheError):
 
 
 class StaleError(LabelCacheError):
-    """The cache cannot vouch for an answer: it is out of contact, or closed."""
+    """The cache cannot vouch for an answer: it may be too old, or it is closed."""
 
 
 class ScopeError(LabelCacheError):
@@ -33,6 +34,10 @@ class ScopeError(LabelCacheError):
 
 class WaitTimeout(LabelCacheError, TimeoutError):
     """A wait ran out of time."""
+
+
+for _error in (LabelCacheError, *LabelCacheError.__subclasses__()):
+    _error.__module__ = "labelcache"  # so that a traceback shows the name to import
 
 
 def quoted(value: object, limit: int = 80) -> str:
@@ -46,3 +51,17 @@ def origin(error: BaseException) -> str:
     """An exception's type and place. Its text is left out, because it may quote an object."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__} at {frame.filename}:{frame.lineno}"
+
+
+def is_interruption(error: BaseException) -> bool:
+    """Whether a signal handler raised this, as for a timeout, and not the code that was running at the time.
+
+    A handler can be told from an ordinary call because it is passed the frame that it interrupts.
+    """
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for caller, called in pairwise(frames):
+        for value in called.f_locals.values():
+            arguments = value if type(value) is tuple else (value,)  # as in `lambda *_:`
+            if any(argument is caller for argument in arguments):
+                return True
+    return False

@@ -2,17 +2,19 @@
 
 prometheus-client's own Histogram takes longer to observe than a query takes to run, so the numbers are kept
 in plain lists and one collector per registry presents them. Users that share labels share series.
+
+There is no lock, which a forked child could inherit held. Each update is one `+=`, and CPython does not switch
+threads within that.
 """
 
 from __future__ import annotations
 
-import threading
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakValueDictionary
 
 from prometheus_client import CollectorRegistry
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -52,7 +54,7 @@ GAUGES = {
     "index_postings": Family("Distinct key and value pairs indexed.", _RESOURCE),
     "synced": Family("1 once the first sync has finished.", _RESOURCE, min),
     "stale": Family("1 while a synced informer refuses reads.", _RESOURCE, max),
-    "contact_age_seconds": Family("Time since the cache was last known to be current.", _RESOURCE, max),
+    "contact_age_seconds": Family("Time since the moment as of which the cache is proven complete.", _RESOURCE, max),
     "workqueue_depth": Family("Keys waiting for a worker.", ("queue",)),
     "workqueue_delayed": Family("Keys waiting for a delay or a retry.", ("queue",)),
 }
@@ -70,36 +72,31 @@ class Histogram:
 class QueryMeter:
     """The two histograms of one operation."""
 
-    __slots__ = ("_lock", "_seconds", "_sizes")
+    __slots__ = ("_seconds", "_sizes")
 
     def __init__(self, exporter: Exporter, labels: Labels) -> None:
         self._seconds = exporter.histogram("query_duration_seconds", labels, QUERY_SECONDS)
         self._sizes = exporter.histogram("query_result_size", labels, RESULT_SIZES)
-        self._lock = exporter.lock
 
     def observe(self, seconds: float, size: int | None) -> None:
-        with self._lock:
-            histogram = self._seconds
-            histogram.counts[bisect_left(QUERY_SECONDS, seconds)] += 1
-            histogram.total += seconds
-            if size is not None:
-                histogram = self._sizes
-                histogram.counts[bisect_left(RESULT_SIZES, size)] += 1
-                histogram.total += size
+        histogram = self._seconds
+        histogram.counts[bisect_left(QUERY_SECONDS, seconds)] += 1
+        histogram.total += seconds
+        if size is not None:
+            histogram = self._sizes
+            histogram.counts[bisect_left(RESULT_SIZES, size)] += 1
+            histogram.total += size
 
 
 class Metrics(dict[str, QueryMeter]):
     """What one informer or queue reports through. As a dict, it gives the meter for an operation."""
-
-    __hash__ = object.__hash__  # type: ignore[assignment]
-    __eq__ = object.__eq__
 
     def __init__(
         self, registry: CollectorRegistry | None, labels: Labels, gauges: Callable[[], Mapping[str, float]]
     ) -> None:
         self.labels = labels
         self.gauges = gauges
-        self._exporter = Exporter() if registry is None else _exporter_for(registry)
+        self._exporter = Exporter() if registry is None else _exporter_of(registry)
         self.open()
 
     def __missing__(self, operation: str) -> QueryMeter:
@@ -107,45 +104,33 @@ class Metrics(dict[str, QueryMeter]):
         return meter
 
     def count(self, name: str, *labels: str, amount: int = 1) -> None:
-        with self._exporter.lock:
-            self._exporter.counters[name, self.labels + labels] += amount
+        self._exporter.counters[name, self.labels + labels] += amount
 
     def observe(self, name: str, seconds: float) -> None:
-        with self._exporter.lock:
-            histogram = self._exporter.histogram(name, self.labels, WORK_SECONDS)
-            histogram.counts[bisect_left(WORK_SECONDS, seconds)] += 1
-            histogram.total += seconds
+        histogram = self._exporter.histogram(name, self.labels, WORK_SECONDS)
+        histogram.counts[bisect_left(WORK_SECONDS, seconds)] += 1
+        histogram.total += seconds
 
     def open(self) -> None:
-        with self._exporter.lock:
-            self._exporter.sources.add(self)
+        self._exporter.sources[id(self)] = self
 
     def close(self) -> None:
         """Withdraw the gauges. Counters stay, so that they never fall while another user shares them."""
-        with self._exporter.lock:
-            self._exporter.sources.discard(self)
+        self._exporter.sources.pop(id(self), None)
 
 
 class Exporter:
     """The collector."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
         self.counters: defaultdict[tuple[str, Labels], int] = defaultdict(int)
-        self.sources: WeakSet[Metrics] = WeakSet()
+        self.sources: WeakValueDictionary[int, Metrics] = WeakValueDictionary()
         self._histograms: dict[tuple[str, Labels], Histogram] = {}
 
     def histogram(self, name: str, labels: Labels, bounds: Sequence[float]) -> Histogram:
-        with self.lock:
-            if (name, labels) not in self._histograms:
-                self._histograms[name, labels] = Histogram(bounds)
-            return self._histograms[name, labels]
+        return self._histograms.get((name, labels)) or self._histograms.setdefault((name, labels), Histogram(bounds))
 
     def collect(self) -> Iterator[Metric]:
-        with self.lock:
-            counters = self.counters.copy()
-            histograms = [(key, each.bounds, each.counts.copy(), each.total) for key, each in self._histograms.items()]
-            sources = list(self.sources)
         families: dict[str, Any] = {
             name: kind(f"labelcache_{name}", family.help, labels=family.labels)
             for kind, table in (
@@ -155,30 +140,35 @@ class Exporter:
             )
             for name, family in table.items()
         }
-        for (name, labels), bounds, counts, total in histograms:
-            edges = [*map(floatToGoString, bounds), "+Inf"]
-            families[name].add_metric(labels, list(zip(edges, accumulate(counts), strict=True)), total)
-        for (name, labels), count in counters.items():
+        for (name, labels), histogram in self._histograms.copy().items():
+            edges = [*map(floatToGoString, histogram.bounds), "+Inf"]
+            buckets = list(zip(edges, accumulate(histogram.counts.copy()), strict=True))
+            families[name].add_metric(labels, buckets, histogram.total)
+        for (name, labels), count in self.counters.copy().items():
             families[name].add_metric(labels, count)
-        readings = defaultdict(list)
-        for source in sources:
-            for name, value in source.gauges().items():
-                readings[name, source.labels].append(value)
-        for (name, labels), values in readings.items():
+        for (name, labels), values in self._read_gauges().items():
             families[name].add_metric(labels, GAUGES[name].combine(values))
         return iter(families.values())
 
     describe = collect
 
+    def _read_gauges(self) -> dict[tuple[str, Labels], list[float]]:
+        readings = defaultdict(list)
+        for reference in self.sources.valuerefs():  # a copy, unlike values()
+            if (source := reference()) is not None:
+                for name, value in source.gauges().items():
+                    readings[name, source.labels].append(value)
+        return readings
 
-_exporters: WeakKeyDictionary[CollectorRegistry, Exporter] = WeakKeyDictionary()
-_exporters_lock = threading.Lock()
 
-
-def _exporter_for(registry: CollectorRegistry) -> Exporter:
-    with _exporters_lock:
-        if registry not in _exporters:
-            exporter = Exporter()
-            registry.register(exporter)
-            _exporters[registry] = exporter
-        return _exporters[registry]
+def _exporter_of(registry: CollectorRegistry) -> Exporter:
+    """It is kept on the registry, so that it lasts exactly as long."""
+    new = Exporter()
+    exporter: Exporter = vars(registry).setdefault("labelcache_exporter", new)
+    if exporter is new:
+        try:
+            registry.register(new)
+        except ValueError:  # something else has these names
+            del vars(registry)["labelcache_exporter"]
+            raise
+    return exporter

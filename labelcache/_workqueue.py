@@ -10,19 +10,18 @@ import threading
 import traceback
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
-from contextlib import suppress
 from functools import partial
 from operator import itemgetter
-from time import monotonic
 from typing import Generic, TypeVar
 
 from prometheus_client import REGISTRY, CollectorRegistry
 from sortedcontainers import SortedKeyList
 
 from labelcache._backoff import Backoff
+from labelcache._clock import now
 from labelcache._errors import LabelCacheError
 from labelcache._metrics import Metrics
-from labelcache._wakeup import Wakeup
+from labelcache._wakeup import Wakeup, until
 
 K = TypeVar("K", bound=Hashable)
 
@@ -68,9 +67,9 @@ class WorkQueue(Generic[K]):
         if not math.isfinite(delay):
             raise ValueError("delay must be a finite number of seconds")
         with self._lock:
-            due = monotonic() + delay
+            due = now() + delay
             if delay <= 0:
-                (self._again if key in self._running else self._ready).setdefault(key, monotonic())
+                (self._again if key in self._running else self._ready).setdefault(key, now())
             elif key not in self._delayed or due < self._delayed[key][0]:
                 self._unschedule(key)
                 self._delayed[key] = (due, next(self._serial), key)
@@ -86,12 +85,7 @@ class WorkQueue(Generic[K]):
         self._dispatching, self._cancelling = True, False
         self._metrics.open()
         try:
-            while self._running or not self._closed:
-                with self._changed.listening() as changed:
-                    wait = self._dispatch(reconcile, workers)
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(wait):
-                            await changed
+            await until(partial(self._dispatch, reconcile, workers), self._changed, look_again=self._next_due)
         finally:
             self._cancelling = True
             tasks = list(self._running.values())
@@ -105,11 +99,7 @@ class WorkQueue(Generic[K]):
 
     async def join(self) -> None:
         """Wait until no key is ready or running. Delayed keys, retries among them, do not count."""
-        while True:
-            with self._changed.listening() as changed:
-                if not self._running and (self._closed or not self._ready):
-                    return
-                await changed
+        await until(lambda: not self._running and (self._closed or not self._ready), self._changed)
 
     def close(self) -> None:
         """Start no more reconciles. `run` returns when those under way have finished."""
@@ -123,25 +113,28 @@ class WorkQueue(Generic[K]):
     def __bool__(self) -> bool:
         return True
 
-    def _dispatch(self, reconcile: Callable[[K], Awaitable[object]], workers: int) -> float | None:
-        """Start what can start. Returns the time until the next delayed key is due."""
+    def _dispatch(self, reconcile: Callable[[K], Awaitable[object]], workers: int) -> bool:
+        """Start what can start. Returns whether the queue is closed and has finished."""
         with self._lock:
-            now = monotonic()
-            while self._schedule and self._schedule[0][0] <= now:
+            started = now()
+            while self._next_due() <= started:
                 key = self._schedule[0][2]
                 self._unschedule(key)
                 self.add(key)
             while self._ready and len(self._running) < workers and not self._closed:
                 key, added = self._ready.popitem(last=False)
-                self._metrics.observe("workqueue_wait_seconds", monotonic() - added)
-                self._running[key] = asyncio.Task(
-                    _call(reconcile, key)
-                )  # an eager task would start before it is listed
-                self._running[key].add_done_callback(partial(self._finished, key, now))
-            return self._schedule[0][0] - now if self._schedule else None
+                self._metrics.observe("workqueue_wait_seconds", now() - added)
+                # Not create_task, which may be eager: the task would then start before it is listed.
+                self._running[key] = asyncio.Task(_call(reconcile, key))
+                self._running[key].add_done_callback(partial(self._finished, key, started))
+            return self._closed and not self._running
+
+    def _next_due(self) -> float:
+        with self._lock:
+            return self._schedule[0][0] if self._schedule else math.inf
 
     def _finished(self, key: K, started: float, task: asyncio.Task[None]) -> None:
-        self._metrics.observe("workqueue_work_seconds", monotonic() - started)
+        self._metrics.observe("workqueue_work_seconds", now() - started)
         with self._lock:
             del self._running[key]
             if key in self._again:

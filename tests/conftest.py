@@ -23,6 +23,13 @@ def pytest_addoption(parser):
     parser.addoption("--soak-seed", type=int, default=0)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "need" in item.fixturenames:  # it runs a real server
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

@@ -10,6 +10,7 @@ import pytest
 
 from labelcache import StaleError, SyncError, WaitTimeout, blocking
 from tests.support.objects import names, pod
+from tests.support.waiting import eventually
 
 
 async def test_reads_views_events_and_waits(real, api, ns):
@@ -34,7 +35,7 @@ async def test_reads_views_events_and_waits(real, api, ns):
             with pytest.raises(WaitTimeout):
                 pods.wait_for(bool, timeout=0.01)
             with pytest.raises(RuntimeError, match="cannot wait"):
-                cache._background.run(wait_from_the_background(cache))
+                cache._background.run(wait_from_the_background, cache)
             assert pods.wait_for(lambda _: threading.current_thread().name != "labelcache", timeout=0) == []
             with pytest.raises(SyncError, match="did you mean"):
                 cache.informer("podz")
@@ -52,14 +53,18 @@ async def test_closing_frees_blocked_threads_and_settle_sees_the_cache(fake):
     cache = blocking.Cache(fake.api_client(), registry=None)
     pods = await asyncio.to_thread(cache.informer, "pods")
     with ThreadPoolExecutor() as threads, pods.events() as events:
-        reading, waiting = threads.submit(list, events), threads.submit(pods.wait_for, lambda found: len(found) > 1)
+        seen = []
+        reading, waiting = (
+            threads.submit(seen.extend, events),
+            threads.submit(pods.wait_for, lambda found: len(found) > 1),
+        )
         fake.apply(pod("p"))
         await fake.settle()
         assert len(pods) == 1
-        await asyncio.sleep(0.2)
+        await eventually(lambda: seen)
         await asyncio.to_thread(cache.close)
-        assert [event.object.name for event in reading.result(5)] == ["p"]
-        assert isinstance(waiting.exception(5), StaleError)
+        assert reading.result(60) is None and [event.object.name for event in seen] == ["p"]
+        assert isinstance(waiting.exception(60), StaleError)
 
 
 def test_a_failure_to_start_leaves_no_thread():
@@ -68,6 +73,7 @@ def test_a_failure_to_start_leaves_no_thread():
     assert "labelcache" not in [thread.name for thread in threading.enumerate()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "blocked", ["next(pods.events().__enter__())", "pods.wait_for(bool)", "cache.informer('late.example.com')"]
 )
@@ -92,7 +98,7 @@ except KeyboardInterrupt:
             first = process.stdout.readline()
             time.sleep(0.3)
             process.send_signal(signal.SIGINT)
-            return first, *process.communicate(timeout=10)
+            return first, *process.communicate(timeout=60)
 
     first, rest, errors = await asyncio.to_thread(run)
     assert (first, rest) == ("True\n", "interrupted\n")

@@ -13,7 +13,7 @@ from labelcache._kube import reflector
 from tests.support.objects import config_map, crd, manifest, names, node, pod, read_access, service
 from tests.support.real import ADMIN, LIMITED, free_port
 from tests.support.relay import status
-from tests.support.waiting import converged, eventually, install
+from tests.support.waiting import converged, eventually, install, times_out_with
 
 
 async def test_pages_then_follows_writes(api, relay, new_cache, ns, monkeypatch):
@@ -150,11 +150,11 @@ async def test_equal_arguments_share_a_watch_until_the_last_close(api, relay, ne
     assert len(await cache.informer("pods", namespace=ns, selector="a=1,b")) == 1
 
 
-async def test_cancelling_one_caller_leaves_the_others(relay, new_cache, ns):
+async def test_cancelling_one_caller_leaves_the_others(relay, new_cache, ns, metric):
     relay.inject("list", status(503), math.inf)
     cache = new_cache(relay.url)
     first, second = (asyncio.create_task(cache.informer("pods", namespace=ns)) for _ in range(2))
-    await eventually(lambda: relay.requests("list"))
+    await eventually(lambda: metric("errors_total"))
     assert not cache.healthy
     first.cancel()
     with pytest.raises(SyncError, match=r"timed out after 0.2 s.*503"):
@@ -185,7 +185,7 @@ async def test_shutdown_leaves_no_task_or_socket(real, ns):
         await cache.informer("deployments")
         assert descriptors() > before
     assert asyncio.all_tasks() <= tasks
-    await eventually(lambda: descriptors() <= before, timeout=2)
+    await eventually(lambda: descriptors() <= before)
     assert not cache.healthy
     with pytest.raises(StaleError, match="closed"):
         pods.count()
@@ -229,8 +229,8 @@ async def test_a_missing_kubeconfig():
 
 async def test_an_unreachable_server(new_cache):
     url = f"https://127.0.0.1:{free_port()}"
-    with pytest.raises(SyncError, match=f"cannot reach {url} .Connection refused.; check"):
-        await new_cache(url).informer("pods", timeout=0.5)
+    cache = new_cache(url)
+    await times_out_with(f"cannot reach {url} (Connection refused); check", lambda t: cache.informer("pods", timeout=t))
 
 
 @pytest.mark.parametrize("granted", [["get"], ["list"]])
@@ -241,13 +241,15 @@ async def test_a_403_names_what_to_grant(api, new_cache, ns, granted):
         await new_cache(token=LIMITED).informer("configmaps", namespace=ns)
 
 
-async def test_permission_for_one_name_is_enough(api, new_cache, ns, metric):
+async def test_permission_for_one_name_is_enough(api, relay, new_cache, ns, metric):
     for each in (*read_access("one", "configmaps", ns, resourceNames=["mine"]), config_map("mine", ns)):
         await api.create(each)
-    cache = new_cache(token=LIMITED, max_staleness=2)
+    cache = new_cache(relay.url, LIMITED, watch_timeout=1)
     mine = await cache.informer("configmaps", namespace=ns, fields="metadata.name=mine")
-    await asyncio.sleep(3)
-    assert names(mine.list()) == ["mine"]
+    refused = metric("errors_total", reason="forbidden")  # while the role took effect
+    await eventually(lambda: len(relay.requests("probe")) >= 3)
+    assert names(mine.list()) == ["mine"] and metric("errors_total", reason="forbidden") == refused
+    assert {each.query["fieldSelector"] for each in relay.requests("probe")} == {"metadata.name=mine"}
 
 
 @pytest.mark.parametrize(

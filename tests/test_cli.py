@@ -17,10 +17,12 @@ async def labelcache(*arguments):
     return await asyncio.to_thread(subprocess.run, [*COMMAND, *arguments], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_demo_serves_metrics_and_stops_on_ctrl_c():
-    with subprocess.Popen(
-        [*COMMAND, "demo", "--serve"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as demo:
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background would pass on "ignore"
+    demo = subprocess.Popen([*COMMAND, "demo", "--serve"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, usual)
+    with demo:
         try:
             output = ""
             while "Ctrl-C" not in output and (line := demo.stdout.readline()):
@@ -30,7 +32,7 @@ def test_demo_serves_metrics_and_stops_on_ctrl_c():
                 assert 'labelcache_objects{cache="demo",resource="pods"} 20000' in response.read().decode()
         finally:
             demo.send_signal(signal.SIGINT)
-        assert (demo.wait(20), demo.stderr.read()) == (130, "")
+        assert (demo.wait(60), demo.stderr.read()) == (130, "")
     answers = re.findall(r"index: (\d+) pods .* scan: (\d+) in", output)
     assert len(answers) == 3 and all(indexed == scanned != "0" for indexed, scanned in answers)
     assert "Syncing" in output and "subtract" in output

@@ -16,7 +16,7 @@ METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
 STRATEGIC = "application/strategic-merge-patch+json"
 
 
-@pytest.fixture(params=["fake", "real"])
+@pytest.fixture(params=["fake", pytest.param("real", marks=pytest.mark.slow)])
 def which(request):
     return request.getfixturevalue("real") if request.param == "real" else None
 
@@ -178,10 +178,10 @@ async def test_custom_resources_and_status(api, ns, group):
     )
     assert (await refusal(api.request("PATCH", path_of(made), {}, STRATEGIC)))[0] == 415
     assert (await refusal(api.request("PUT", path_of(made), manifest(f"{group}/v1", "Widget", "w", ns))))[0] == 422
-    watching = asyncio.create_task(watch(api, collection_of(made), resourceVersion=version(spec), timeoutSeconds=30))
-    await asyncio.sleep(0.5)
-    await api.delete(definition)
-    assert [kind for kind, _ in await watching] == ["DELETED"]
+    query = {"watch": "true", "resourceVersion": version(spec), "timeoutSeconds": 60}
+    async with api.session.get(collection_of(made), params=query) as response:
+        await api.delete(definition)
+        assert [json.loads(line)["type"] async for line in response.content] == ["DELETED"]
 
     async def is_404():
         async with api.session.get(collection_of(made)) as response:
@@ -245,13 +245,12 @@ async def test_watch(api, ns):
     assert (current, future) == ([("ADDED", kept)], [])
 
 
+@pytest.mark.slow
 async def test_a_bookmark_comes_before_the_timeout(api, ns):
     path, query = f"/api/v1/namespaces/{ns}/secrets", {"allowWatchBookmarks": "true", "timeoutSeconds": 5}
     start = version(await api.request("GET", path))
-    watching = asyncio.create_task(watch(api, path, resourceVersion=start, labelSelector="none", **query))
-    await asyncio.sleep(0.5)
     made = await api.create(secret("a", ns))
-    kind, bookmark = (await watching)[-1]
+    kind, bookmark = (await watch(api, path, resourceVersion=start, labelSelector="none", **query))[-1]
     assert kind == "BOOKMARK" and version(bookmark) >= version(made)
 
 

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from labelcache import ObjectError, StaleError, WaitTimeout
+from tests.support.model import subscribers
 from tests.support.objects import config_map, names, pod
 from tests.support.waiting import converged
 
@@ -100,7 +101,7 @@ async def test_a_cancelled_or_failed_reader_loses_nothing_and_harms_nobody(fake,
             await asyncio.wait_for(anext(events), 0.01)
         fake.apply(pod("new"))
         assert (await anext(events)).object.name == "new"
-    assert not pods._table.router.targets
+    assert not subscribers(pods)
 
 
 @pytest.mark.parametrize("closing", ["informer", "cache"])

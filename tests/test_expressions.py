@@ -182,7 +182,7 @@ def test_joint_key_indexes_do_not_pile_up(store):
         for number in range(100):
             assert store.count(expression(f":name:labels/k{number}", "Equals", "web:")) == 1
         store.upsert(pod("new"))
-        assert len(store._table.derived) < 20 and len(view) == 1
+        assert len(store._table._contents.derived) < 20 and len(view) == 1
 
 
 async def test_the_server_refuses_the_text_of_an_expression(api):
@@ -221,6 +221,7 @@ def test_node_selector_terms():
 
 
 @given(st.text(max_size=300) | st.text("a.-_", max_size=80))
+@pytest.mark.slow
 def test_label_value_is_valid_and_stable_when_applied_again(text):
     value = label_value(text)
     assert Selector.parse({"k": value}).matches({"k": value}) and label_value(value) == value

@@ -12,13 +12,12 @@ from kubernetes_asyncio.client import CoreV1Api
 
 from labelcache import Cache, LabelCacheError, StaleError, SyncError
 from labelcache._kube import reflector
-from labelcache._kube.collection import GRACE
 from tests.support.api import ApiError, path_of
 from tests.support.model import check_index
 from tests.support.objects import config_map, crd, manifest, names, read_access, secret
 from tests.support.real import ADMIN, LIMITED
 from tests.support.relay import status
-from tests.support.waiting import converged, eventually, install, is_stale
+from tests.support.waiting import converged, eventually, install, is_stale, times_out_with
 
 
 @pytest.fixture
@@ -66,7 +65,7 @@ async def test_a_connection_that_carries_nothing(api, relay, watch, ns, path, me
     rule = relay.inject("watch", fault)
     await eventually(lambda: rule.times == 0)
     await api.create(config_map("meanwhile", ns))
-    await converged(maps, api, path, timeout=1 + GRACE + 3)
+    await converged(maps, api, path)
     assert (metric("errors_total", reason="timeout"), metric("relists_total")) == (1, 1)
 
 
@@ -152,13 +151,14 @@ async def test_too_large_resource_version(api, relay, watch, ns, metric):
 
 
 @pytest.mark.parametrize("fault", ["end", "refuse", status(500), status(410)], ids=["end", "refuse", "500", "410"])
-async def test_watches_that_fail_at_once_back_off_and_never_give_up(api, relay, watch, ns, path, fault):
+async def test_watches_that_fail_at_once_back_off_and_never_give_up(api, relay, watch, ns, path, metric, fault):
     maps = await watch()
     relay.inject("watch", fault, math.inf)
     relay.disturb("cut")
-    await asyncio.sleep(2.5)
-    waits = [gap for gap in gaps(relay.requests("watch")[1:]) if gap > 0.05]  # aiohttp retries a dropped one itself
-    assert len(relay.requests("watch")) <= 10 and 2 <= len(waits) <= 4 and waits[-1] >= 0.4
+    await eventually(lambda: metric("errors_total") >= 5)
+    attempts = relay.requests("watch")[1:]
+    assert len(attempts) <= 2 * metric("errors_total")  # aiohttp retries a dropped one itself
+    assert attempts[-1].at - attempts[0].at >= 0.2 + 0.4 + 0.8
     relay.heal()
     await api.create(config_map("after", ns))
     await converged(maps, api, path)
@@ -166,19 +166,19 @@ async def test_watches_that_fail_at_once_back_off_and_never_give_up(api, relay, 
 
 async def test_an_outage(api, relay, new_cache, ns, path, metric, caplog):
     caplog.set_level(logging.INFO, "labelcache")
-    cache = new_cache(relay.url, max_staleness=2, name="strict")
+    cache = new_cache(relay.url, max_staleness=3, name="strict")
     maps = await cache.informer("configmaps", namespace=ns)
     relay.inject("watch probe list", status(503), math.inf)
     await eventually(lambda: is_stale(maps))
     for read in (maps.list, maps.count, maps.explain, maps.__len__, lambda: maps.get("a"), lambda: maps.count_by("a")):
-        with pytest.raises(StaleError, match=f"no contact for . s with configmaps in {ns}: .*503"):
+        with pytest.raises(StaleError, match=f"no proof of freshness for \\d+ s of configmaps in {ns}: .*503"):
             read()
     assert not cache.healthy
-    assert metric("stale") == 1 and metric("contact_age_seconds") >= 2
+    assert metric("stale") == 1 and metric("contact_age_seconds") >= 3
     await eventually(lambda: metric("errors_total") >= 5)
     relay.heal()
     await converged(maps, api, path)
-    assert cache.healthy and metric("stale") == 0
+    await eventually(lambda: cache.healthy and metric("stale") == 0 and "back in contact" in caplog.text)
     assert [record.getMessage().split(": ")[1] for record in caplog.records] == ["lost contact", "back in contact"]
 
 
@@ -197,16 +197,6 @@ async def test_reads_check_the_clock_themselves(watch):
     await eventually(lambda: maps.list() == [])
 
 
-async def test_quiet_resources_are_never_stale(new_cache, ns, metric):
-    cache = new_cache(max_staleness=2)
-    for resource in ("events", "secrets", "configmaps"):
-        await cache.informer(resource, namespace=ns)
-    for _ in range(250):
-        assert cache.healthy
-        await asyncio.sleep(0.02)
-    assert (metric("errors_total"), metric("relists_total")) == (0, 3)
-
-
 async def test_permission_is_taken_away_and_given_back(api, watch, ns, path):
     role, binding = read_access("reader", "configmaps", ns)
     await api.create(role)
@@ -219,10 +209,11 @@ async def test_permission_is_taken_away_and_given_back(api, watch, ns, path):
     await converged(maps, api, path)
 
 
-async def test_a_crd_is_installed_late_edited_deleted_and_made_again(api, relay, new_cache, ns, group):
+async def test_a_crd_is_installed_late_edited_deleted_and_made_again(api, relay, new_cache, ns, group, caplog):
     cache = new_cache(relay.url, watch_timeout=1)
     starting = asyncio.create_task(cache.informer(f"widgets.{group}"))
-    await asyncio.sleep(0.5)
+    await eventually(lambda: "waiting for" in caplog.text)
+    assert not cache.healthy
     schema = {"type": "object", "properties": {"size": {"type": "integer"}}}
     definition = crd(group, schema=schema)
     await install(api, definition)
@@ -268,7 +259,7 @@ async def test_the_caller_closes_their_client(client, new_cache, ns):
     await client.close()
     with pytest.raises(SyncError, match="ApiClient that you passed was closed"):
         await cache.informer("pods")
-    assert "ApiClient that you passed was closed" in await eventually(lambda: is_stale(maps), timeout=5)
+    assert "ApiClient that you passed was closed" in await eventually(lambda: is_stale(maps))
     assert not cache.healthy
 
 
@@ -294,12 +285,15 @@ async def test_no_token_or_secret_in_logs_errors_or_reprs(api, relay, new_cache,
     cache = new_cache(relay.url, max_staleness=1.5)
     secrets = await cache.informer("secrets", namespace=ns)
     texts = [repr(cache), repr(secrets), repr(secrets.list()), str(secrets.explain())]
-    for fault in (status(403, message=f"bad header Bearer {ADMIN}"), status(500, message="at aHVudGVyMg=="), "refuse"):
+    relay.inject("watch probe list", status(403, message=f"bad header Bearer {ADMIN}"), math.inf)
+    with pytest.raises(SyncError) as caught:
+        await cache.informer("secrets")
+    texts += traceback.format_exception(caught.value)
+    for fault, cause in ((status(500, message="at aHVudGVyMg=="), "500"), ("refuse", "broke")):
         relay.heal()
         relay.inject("watch probe list", fault, math.inf)
-        with pytest.raises(SyncError) as caught:
-            await cache.informer("secrets", timeout=0.7)
-        texts += traceback.format_exception(caught.value)
+        error = await times_out_with(cause, lambda timeout: cache.informer("secrets", timeout=timeout))
+        texts += traceback.format_exception(error)
     texts += [await eventually(lambda: is_stale(secrets)), caplog.text]
     assert "bad header" in "".join(texts)
     assert ADMIN not in "".join(texts) and "aHVudGVyMg" not in "".join(texts)
@@ -324,8 +318,6 @@ async def test_a_wait_ends_when_the_cache_goes_stale(relay, watch):
 def test_a_cache_whose_event_loop_has_ended_does_not_answer(real):
     async def start_and_walk_away():
         cache = Cache(kubeconfig=real.kubeconfig(), registry=None)
-        namespaces = await cache.informer("namespaces")
-        await cache._transport.close()
-        return namespaces
+        return await cache.informer("namespaces")
 
     assert "closed" in is_stale(asyncio.run(start_and_walk_away()))

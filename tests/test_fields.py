@@ -38,6 +38,8 @@ def test_owner(store):
     assert names(store.list(owner="a")) == ["a1", "a2"]
     assert names(store.list(owner={"metadata": {"uid": "b"}})) == ["b1"]
     assert store.count("app=a", owner=V1ConfigMap(metadata=V1ObjectMeta(uid="shared"))) == 2
+    for namespace, expected in (("default", ["a1", "a2"]), ("elsewhere", [])):
+        assert names(store.list(owner={"metadata": {"uid": "a", "namespace": namespace}})) == expected
     with pytest.raises(SelectorError, match="no uid"):
         store.list(owner=pod("unsaved"))
 

@@ -6,9 +6,9 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from labelcache import Store
 from labelcache._objects.codec import sections_of
-from labelcache._runtime.events import EventStream
+from labelcache._store.query import Query
 from labelcache._store.relist import Relist
-from tests.support.model import KEYS, LABELS, NAMESPACES, SELECTORS, VALUES, check_index
+from tests.support.model import KEYS, LABELS, NAMESPACES, SELECTORS, VALUES, check_index, inbox_of
 from tests.support.objects import manifest, pod
 
 NAMES = st.sampled_from("abc")
@@ -65,17 +65,15 @@ class LiveQueriesEqualScan(RuleBasedStateMachine):
         self.objects = {key: obj for key, obj in self.objects.items() if obj["metadata"]["namespace"] != dropped}
         self.objects |= {key_of(obj): obj for obj in changed}
         table = self.pods._table
-        staged = Relist(table, None, certain=True)
-        staged.add(table.codec.pack(map(sections_of, self.objects.values())))
-        staged.commit()
-        table.settle(applied)
+        staged = Relist(table, None)
+        staged.add(self.pods._codec.pack(map(sections_of, self.objects.values())))
+        table.apply(staged.differences(), limit=applied)
 
     @rule(query=QUERIES)
     def open_view_and_stream(self, query):
         text, namespace, fields, _ = arguments(query)
         self.views.append((query, self.pods.view(text, namespace=namespace, fields=fields, sums={"size": "spec.size"})))
-        self.streams.append((query, EventStream(self.pods._guard, arguments(query), True, set()), {}))
-        self.streams[-1][1].open()
+        self.streams.append((query, inbox_of(self.pods, Query(*arguments(query))), {}))
 
     @precondition(lambda self: len(self.views) > 2)
     @rule()

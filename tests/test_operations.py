@@ -83,13 +83,8 @@ async def test_dashboard_and_latency_on_a_running_controller(prometheus, fake, r
     running = asyncio.create_task(queue.run(reconcile))
     try:
         await eventually(lambda: prometheus('count_over_time(labelcache_synced{job="controller"}[1m]) >= 2'), 60)
-        measured.clear()
-        await asyncio.sleep(5)
-        buckets = 'labelcache_query_duration_seconds_bucket{operation="list"}'
-        (reported,) = await prometheus(f"histogram_quantile(0.99, rate({buckets}[5s]))")
-        p99 = sorted(measured)[int(len(measured) * 0.99)]
-        assert abs(bisect_left(QUERY_SECONDS, reported) - bisect_left(QUERY_SECONDS, p99)) <= 1, (reported, p99)
-
+        await eventually(lambda: len(measured) > 2000)
+        await eventually(lambda: prometheus("count_over_time(labelcache_errors_total[1m]) >= 2"))
         panels = json.loads((OPERATIONS / "dashboard.json").read_text())["panels"]
         for expression in [target["expr"] for panel in panels for target in panel["targets"]]:
             values = await prometheus(re.sub(r"\$(job|cache)", ".*", expression).replace("$__rate_interval", "1m"))
@@ -101,3 +96,9 @@ async def test_dashboard_and_latency_on_a_running_controller(prometheus, fake, r
     finally:
         queue.close()
         await running
+
+    series = 'labelcache_query_duration_seconds_{}{{operation="list"}}'.format
+    await eventually(lambda: prometheus(f"{series('count')} >= {len(measured)}"))
+    (reported,) = await prometheus(f"histogram_quantile(0.99, {series('bucket')})")
+    p99 = sorted(measured)[int(len(measured) * 0.99)]
+    assert abs(bisect_left(QUERY_SECONDS, reported) - bisect_left(QUERY_SECONDS, p99)) <= 1, (reported, p99)

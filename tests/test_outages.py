@@ -1,6 +1,7 @@
 """Faults in the control plane itself, and credentials that expire. These get a cluster of their own to break."""
 
 import asyncio
+import contextlib
 import sys
 import traceback
 
@@ -120,9 +121,12 @@ async def test_every_kind_of_credential_is_renewed(real, api, new_cache, new_cli
 
 
 async def test_a_client_certificate_expires(real, api, new_cache, ns, path, tmp_path):
-    kubeconfig = real.kubeconfig(tmp_path / "config", **real.write_client_certificate(tmp_path, seconds=3))
-    secrets = await new_cache(kubeconfig=kubeconfig, max_staleness=2).informer("secrets", namespace=ns)
-    assert "401" in await eventually(lambda: is_stale(secrets))
+    for seconds in (3, 10, 30):  # as long as this machine needs to sync first
+        kubeconfig = real.kubeconfig(tmp_path / "config", **real.write_client_certificate(tmp_path, seconds))
+        with contextlib.suppress(SyncError):
+            secrets = await new_cache(kubeconfig=kubeconfig, max_staleness=2).informer("secrets", namespace=ns)
+            break
+    await eventually(lambda: "401" in is_stale(secrets))
     real.write_client_certificate(tmp_path, seconds=3600)
     await api.create(secret("after", ns))
     await converged(secrets, api, path)

@@ -16,6 +16,7 @@ def run(*command, cwd):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("git"), reason="git was not found: put it on PATH")
 def test_installs_from_a_git_url_and_from_a_wheel(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)

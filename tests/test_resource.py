@@ -121,6 +121,7 @@ JSON = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.
 
 
 @given(st.dictionaries(st.text(), JSON), st.dictionaries(st.text(), st.text()))
+@pytest.mark.slow
 def test_storage_is_lossless(sections, labels):
     obj = sections | {"metadata": {"name": "x", "labels": labels}}
     (resource,) = Store([POD, obj]).list(fields={"metadata.name": "x"})

@@ -216,6 +216,7 @@ PIECES = st.sampled_from([*"ab1 ,()!=<>/.-_\t\n\0", "in", "notin", " in ", "=="]
 
 @settings(max_examples=1500)
 @given(st.text() | st.lists(PIECES, max_size=12).map("".join))
+@pytest.mark.slow
 def test_fuzzed_text_parses_and_prints_back_or_raises_our_error(text):
     try:
         selector = parse(text)
@@ -231,6 +232,7 @@ DATA = st.recursive(WORDS | st.none() | st.integers(), lambda inner: st.lists(in
 
 @settings(max_examples=500)
 @given(DATA)
+@pytest.mark.slow
 def test_fuzzed_structures_parse_or_raise_our_error(data):
     try:
         selector = parse(data)

@@ -4,6 +4,7 @@ pytest tests/test_soak.py -s --soak-faults 1000 --soak-seed 1
 """
 
 import asyncio
+import contextlib
 import random
 import time
 from collections import Counter
@@ -12,14 +13,19 @@ import pytest
 
 from labelcache._kube import reflector
 from tests.support.api import ApiError
+from tests.support.link import Link
 from tests.support.model import check_index
 from tests.support.objects import config_map, secret
 from tests.support.relay import status
+from tests.support.ticker import Ticker
 from tests.support.waiting import converged, eventually
 
 ON_THE_STREAM = ["cut", "end", "cut_mid_line", "end_mid_line", "garble"]
 WEIGHTS = dict.fromkeys([*ON_THE_STREAM, "outage", "compaction", "expiring pages", "401", "403", "404", "500"], 10)
 WEIGHTS |= {"429": 4, "go_silent": 2, "hang": 2, "restart": 1, "etcd restart": 1, "restore": 1}
+WEIGHTS |= {"slow link": 2, "dead link": 2, "server loses etcd": 2, "bad bookmark": 4, "hanging probe": 2}
+
+MAX_STALENESS = 4
 
 
 @pytest.fixture(scope="module")
@@ -28,11 +34,17 @@ def real(start_cluster):
         yield cluster
 
 
+@pytest.fixture
+def link(relay):
+    with Link(relay.url) as link:
+        yield link
+
+
 @pytest.mark.timeout(0)  # each step has its own
-async def test_soak(real, api, relay, new_cache, ns, metric, pytestconfig, monkeypatch):
+async def test_soak(real, api, relay, link, new_cache, ns, metric, pytestconfig, monkeypatch):
     monkeypatch.setattr(reflector, "PAGE_SIZE", 5)
     rng = random.Random(pytestconfig.getoption("soak_seed"))
-    cache = new_cache(relay.url, watch_timeout=1)
+    cache = new_cache(link.url, watch_timeout=1, max_staleness=MAX_STALENESS)
     scopes = [("configmaps", ""), ("secrets", ""), ("secrets", "tier!=b")]  # without and with the server's watch cache
     informers = [await cache.informer(resource, namespace=ns, selector=selector) for resource, selector in scopes]
 
@@ -53,8 +65,53 @@ async def test_soak(real, api, relay, new_cache, ns, metric, pytestconfig, monke
             await converged(informer, api, f"/api/v1/namespaces/{ns}/{resource}", 90, labelSelector=selector)
             check_index(informer)
 
+    async def outlast_the_bound(ticker):
+        """While a fault lasts, the cache may refuse to answer, but may not answer from too long ago."""
+        last = ticker.tick + 10 * (MAX_STALENESS + 2)
+
+        def is_over():
+            assert (ticker.lag(informers[1]) or 0) <= MAX_STALENESS
+            return ticker.tick > last
+
+        await eventually(is_over, 120)
+
+    async def inject_on_the_network(fault):
+        async with Ticker(api, ns, padding=5000) as ticker:
+            await eventually(lambda: informers[1].get("ticker"))
+            if fault == "server loses etcd":
+                with contextlib.ExitStack() as stack:
+                    relay.upstream, to_etcd = await asyncio.to_thread(stack.enter_context, real.replica())
+                    await relay.go_down()  # so that the watches move to that server
+                    relay.heal()
+                    await informers[1].wait_for_write({"kind": "SecretList"}, timeout=90)
+                    to_etcd.alive.clear()
+                    relay.upstream = real.url
+                    await outlast_the_bound(ticker)
+                    moved = ticker.tick
+                    await eventually(lambda: ticker.seen_by(informers[1]) >= moved)
+            else:
+                link.rate = 10_000
+                if fault == "dead link":
+                    link.alive.clear()
+                await outlast_the_bound(ticker)
+                link.rate = None
+                link.alive.set()
+        await api.delete(secret("ticker", ns))
+
     async def inject(fault):
-        if fault in ON_THE_STREAM or fault == "go_silent":
+        if fault in ("slow link", "dead link", "server loses etcd"):
+            await compare()
+            await inject_on_the_network(fault)
+        elif fault == "bad bookmark":
+            await eventually(
+                lambda: relay.disturb(b'{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"0"}}}')
+            )
+            await write()
+            await inject("outage")
+        elif fault == "hanging probe":
+            rule = relay.inject("probe", "hang")
+            await eventually(lambda: rule.times == 0)
+        elif fault in ON_THE_STREAM or fault == "go_silent":
             await eventually(lambda: relay.disturb(fault))
         elif fault in ("outage", "compaction", "expiring pages"):
             await relay.go_down()
@@ -82,7 +139,8 @@ async def test_soak(real, api, relay, new_cache, ns, metric, pytestconfig, monke
             await eventually(lambda: rule.times == 0)
 
     started = time.monotonic()
-    faults = rng.choices(list(WEIGHTS), list(WEIGHTS.values()), k=pytestconfig.getoption("soak_faults"))
+    faults = rng.choices(list(WEIGHTS), list(WEIGHTS.values()), k=pytestconfig.getoption("soak_faults") - 3)
+    faults += ["slow link", "dead link", "server loses etcd"]  # which a short run would usually miss
     for fault in faults:
         await write(1)
         await inject(fault)

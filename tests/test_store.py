@@ -127,6 +127,7 @@ def test_order_holds_through_random_growth_and_shrinkage():
             assert found == sorted(each for each in model.items() if each[1] < below)
 
 
+@pytest.mark.slow
 def test_memory_is_flat_while_everything_is_replaced():
     store = Store()
 

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from labelcache._backoff import Backoff
-from labelcache._kube.collection import precedes
 from labelcache._kube.faults import Fault
 from labelcache._kube.stream import MAX_EVENT_BYTES, Batches, LineSplitter
+from labelcache._kube.versions import precedes
 from labelcache._objects.codec import Codec
 
 
@@ -34,7 +34,7 @@ async def decode(*lines):
     async def read():
         return chunks.pop()
 
-    return [batch async for batch in Batches(read, Codec(), {}, certain=True)]
+    return [batch async for batch in Batches(read, Codec(), {}, "1", certain=True)]
 
 
 def event(kind="ADDED", **metadata):

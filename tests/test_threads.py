@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from prometheus_client import generate_latest
 
-from tests.support.model import check_index
+from tests.support.model import check_index, table_of
 from tests.support.objects import pod
 
 COUNT = 1200  # several slices, so that readers arrive in the middle of a relist
@@ -22,6 +22,7 @@ def frequent_switches():
     sys.setswitchinterval(usual)
 
 
+@pytest.mark.slow
 async def test_no_torn_read(fake, registry, metric, frequent_switches):
     def write(number, era, side):
         labels = {"era": str(era), "side": side, "twin": side}
@@ -77,7 +78,7 @@ async def test_a_reader_on_the_loop_never_sees_half_a_relist(fake):
         fake.delete("pods", f"old-{number}")
         fake.apply(pod(f"new-{number}", labels={"era": "new"}))
     fake.compact()
-    while not pods._table.pending:
+    while table_of(pods).is_settled:
         assert pods.count_by("era") == {"old": COUNT}
         await asyncio.sleep(0)
     assert pods.count_by("era") == {"new": COUNT}

@@ -63,7 +63,7 @@ def test_views_that_are_closed_dropped_or_refused_leave_nothing_behind():
         store.view(sums={"x": "bad..path"})
     gc.collect()
     store.upsert(pod("b"))
-    assert not any(vars(store._table.router).values())
+    assert not any(vars(store._table._router).values())
 
 
 async def test_views_survive_a_relist_and_obey_staleness(api, relay, real, new_cache, ns):

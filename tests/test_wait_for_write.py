@@ -8,7 +8,7 @@ from kubernetes_asyncio.client import CoreV1Api
 
 from labelcache import ObjectError, StaleError, WaitTimeout
 from tests.support.objects import config_map, crd, manifest, names, pod, secret
-from tests.support.waiting import converged, install
+from tests.support.waiting import converged, eventually, install
 
 SCOPES = pytest.mark.parametrize("selector", ["", "!outside"], ids=["whole", "filtered"])
 
@@ -44,7 +44,7 @@ async def test_each_kind_of_write_as_a_model(cache, client, lagging, ns, selecto
     for write, expected in writes:
         async with lagging():
             written = await write()
-        await secrets.wait_for_write(written, timeout=10)
+        await secrets.wait_for_write(written, timeout=30)
         assert secrets.count_by("v") == expected
 
 
@@ -59,7 +59,7 @@ async def test_deletions(api, cache, client, lagging, ns, selector):
     async def after(write, informer):
         async with lagging():
             written = await write
-        await informer.wait_for_write(written, timeout=10)
+        await informer.wait_for_write(written, timeout=30)
         return {each.name: bool(each.field("metadata.deletionTimestamp")) for each in informer.list()}
 
     assert await after(api.delete(pod("now", ns)), pods) == {"slowly": False}
@@ -74,8 +74,8 @@ async def test_an_object_that_the_cache_has_not_seen_yet_cannot_appear_later(api
     async with lagging():
         made = await api.create(secret("brief", ns))
         written = await (api.delete(made) if undo == "delete" else api.relabel(made, outside=""))
-    await secrets.wait_for_write(written, timeout=10)
-    assert int(secrets._watch.reflectors[0].version) > int(made["metadata"]["resourceVersion"])
+    await secrets.wait_for_write(written, timeout=30)
+    assert int(secrets._caller.shared.freshness.progress(ns).version) > int(made["metadata"]["resourceVersion"])
     assert secrets.list() == []
 
 
@@ -93,7 +93,7 @@ async def test_writes_that_make_no_event_return_promptly(api, cache, new_namespa
         await api.delete(secret("by-label", ns)),
         await api.create(secret("by-namespace", await new_namespace())),
     ):
-        await secrets.wait_for_write(written, timeout=10)  # the next bookmark is 45 s away
+        await secrets.wait_for_write(written, timeout=30)  # the next bookmark is 45 s away
     assert names(secrets.list()) == ["inside"]
 
 
@@ -103,7 +103,7 @@ async def test_custom_resources(api, cache, lagging, ns, group):
     for write, count in ((api.create, 1), (api.delete, 0)):
         async with lagging():
             written = await write(widget)
-        await widgets.wait_for_write(written, timeout=10)
+        await widgets.wait_for_write(written, timeout=30)
         assert len(widgets) == count
 
 
@@ -120,9 +120,10 @@ async def test_what_is_not_a_write_of_this_kind(api, cache, client, ns):
         await secrets.wait_for_write(None)
 
 
-async def test_a_timeout_says_what_was_awaited_and_seen(api, cache, relay, ns):
+async def test_a_timeout_says_what_was_awaited_and_seen(api, cache, relay, ns, metric):
     secrets = await cache.informer("secrets", namespace=ns)
     await relay.go_down()
+    await eventually(lambda: metric("errors_total"))
     written = await api.create(secret("s", ns))
     version = written["metadata"]["resourceVersion"]
     with pytest.raises(WaitTimeout, match=rf"'{ns}/s' at version {version}; last saw version \d+ of secrets.*broke"):

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from labelcache import WorkQueue
+from labelcache._clock import now
 from tests.support.waiting import eventually
 
 
@@ -99,14 +100,17 @@ async def test_a_reconcile_that_is_cancelled_from_inside_is_retried(queue):
         await eventually(lambda: len(calls) == 2)
 
 
-async def test_delays(queue, metric):
+async def test_delays(queue, metric, monkeypatch):
     seen, reconcile = recorder()
     async with running(queue, reconcile):
-        for key, delay in (("late", 0.1), ("soon", 100), ("soon", 0.03), ("soon", 100), ("late", 0)):
+        for key, delay in (("late", 2000), ("soon", 9000), ("soon", 1000), ("soon", 9000), ("late", 0)):
             queue.add(key, delay=delay)
-        await eventually(lambda: len(seen) == 3)
+        await queue.join()
+        monkeypatch.setattr("labelcache._workqueue.now", lambda: now() + 3000)
+        queue.add("now")
+        await queue.join()
         assert metric("workqueue_delayed") == 0
-    assert seen == ["late", "soon", "late"]
+    assert seen == ["late", "now", "soon", "late"]
 
 
 async def test_add_from_other_threads(queue):
@@ -120,10 +124,11 @@ async def test_add_from_other_threads(queue):
 @pytest.mark.parametrize("how", ["close", "cancel"])
 async def test_shutdown(queue, registry, how):
     started, finished, before = [], [], asyncio.all_tasks()
+    may_finish = asyncio.Event()
 
     async def reconcile(key):
         started.append(key)
-        await asyncio.sleep(0.2)
+        await may_finish.wait()
         finished.append(key)
 
     queue.add("a")
@@ -131,6 +136,9 @@ async def test_shutdown(queue, registry, how):
     task = asyncio.create_task(queue.run(reconcile))
     await eventually(lambda: started)
     queue.close() if how == "close" else task.cancel()
+    if how == "close":
+        await asyncio.sleep(0.01)
+        may_finish.set()
     await asyncio.wait([task])
     assert (started, finished) == (["a"], ["a"] if how == "close" else [])
     assert asyncio.all_tasks() == before

@@ -98,13 +98,12 @@ async def test_custom_objects(api, cache, client, same_as_server, ns, group):
     definition = crd(group)
     definition["spec"]["names"]["listKind"] = "ManyWidgets"
     await install(api, definition)
-    await cache.informer(f"widgets.{group}")
-    await cache.informer("roles", namespace=ns)
+    informers = [await cache.informer(f"widgets.{group}"), await cache.informer("roles", namespace=ns)]
     custom, where = cache.wrap(k8s.CustomObjectsApi(client)), (group, "v1", ns, "widgets")
     roles = ("rbac.authorization.k8s.io", "v1", ns, "roles")
     await custom.create_namespaced_custom_object(*where, manifest(f"{group}/v1", "Widget", "w", ns, {"a": "1"}, x=1.5))
     await custom.create_namespaced_custom_object(*roles, manifest(f"{roles[0]}/v1", "Role", "r", ns))
-    await asyncio.sleep(0.3)
+    await eventually(lambda: all(map(len, informers)))
     for method, arguments in (
         ("list_namespaced_custom_object", where),
         ("list_cluster_custom_object", (group, "v1", "widgets")),
@@ -225,6 +224,7 @@ async def test_another_cluster_or_user_is_refused(cache, new_client, relay, fake
         cache.wrap(impersonating)
 
 
+@pytest.mark.slow
 def test_type_checkers_see_the_wrapped_class(tmp_path):
     code = (
         "from kubernetes_asyncio.client import CoreV1Api\n"

@@ -7,19 +7,20 @@ import builtins
 import io
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, closing
-from dataclasses import dataclass
-from time import perf_counter
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import msgspec
 
-from labelcache._kube.discovery import ResourceType
+from labelcache._kube.discovery import Served
 from labelcache._kube.faults import Fault, parsing
+from labelcache._kube.resource_type import collection_path, located
 from labelcache._kube.stream import SLICE, Batches
-from labelcache._kube.transport import JSON, TimedBody, Transport
+from labelcache._kube.sync_state import GRACE
+from labelcache._kube.transport import JSON, Channel, TimedBody
 from labelcache._objects.codec import Codec, Sections
 from labelcache._objects.resource import Resource
-
-GRACE = 3.0  # seconds that the server may overrun a watch's timeout
+from labelcache._selectors.fields import format_fields, parse_fields
 
 _METADATA = JSON + ";as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
 
@@ -38,88 +39,110 @@ class _Page(msgspec.Struct):
 _decode_page = msgspec.json.Decoder(_Page).decode
 
 
-@dataclass
+class ListForm(NamedTuple):
+    """What the server's lists of a resource look like."""
+
+    kind: str = ""
+    is_custom: bool = False
+
+
+class Slice(NamedTuple):
+    resources: list[Resource]
+    version: str
+    form: ListForm  # right in the last slice
+
+
+@dataclass(frozen=True)
 class Collection:
-    transport: Transport
-    resource: ResourceType
+    served: Served
     namespace: str | None
     labels: str
     fields: str
     codec: Codec
-    patience: float
-    list_kind: str = ""  # these two say what the server's lists look like
-    is_custom: bool = False
 
-    @property
-    def filtered(self) -> bool:
-        return bool(self.labels or self.fields)
+    def named(self, name: str) -> Collection:
+        """The whole objects with this name, whatever their labels and fields."""
+        return replace(self, labels="", fields=_by_name(name), codec=Codec())
 
-    async def list(self, page_size: int | None) -> AsyncGenerator[tuple[builtins.list[Resource], str], None]:
-        """A consistent list, a slice at a time, with its resourceVersion."""
+    async def list(self, channel: Channel, page_size: int | None, patience: float) -> AsyncGenerator[Slice, None]:
+        """A consistent list, a slice at a time."""
         query = {**self._selectors(), "limit": str(page_size or "")}
         buffer = io.BytesIO()
         while True:
-            page = await self._page(query, self.codec.metadata_only, self.patience, buffer)
+            page = await self._page(channel, query, self.codec.metadata_only, patience, buffer)
             items = page.items or []
+            form = ListForm(page.kind, is_custom=page.metadata.token == "")  # built-in kinds leave it out
             for start in range(0, len(items) or 1, SLICE):
                 with parsing("a listed object"):
-                    resources = self.codec.pack(items[start : start + SLICE], self._stamp())
-                yield resources, page.metadata.version
+                    resources: builtins.list[Resource] = self.codec.pack(items[start : start + SLICE], self._stamp())
+                yield Slice(resources, page.metadata.version, form)
                 await asyncio.sleep(0)
             if not page.metadata.token:
-                self.list_kind, self.is_custom = page.kind, page.metadata.token == ""  # built-in kinds leave it out
                 return
             query["continue"] = page.metadata.token
             del page, items  # they point into the buffer
 
-    async def probe(self, patience: float) -> str:
+    async def probe(self, channel: Channel, patience: float) -> str:
         """The server's current resourceVersion. It has to ask etcd for that, which a watch does not."""
         try:
-            page = await self._page({"limit": "1"}, True, patience)  # a selector could make it read every object
+            return await self._one_name()._version(channel, patience)
         except Fault as fault:
-            if fault.reason != "forbidden" or not self.filtered:
+            if fault.reason not in ("bad_request", "forbidden", "not_found", "malformed"):
                 raise
-            page = await self._page({**self._selectors(), "limit": "1"}, True, patience)  # resourceNames in RBAC
-        return page.metadata.version
+        return await self._version(channel, patience)  # for an aggregated API or a proxy that takes nothing else
 
     @asynccontextmanager
-    async def watch(self, version: str, seconds: int) -> AsyncIterator[Batches]:
-        """The changes after `version`, for `seconds`. A stream that ends sooner, or falls silent, is a Fault."""
+    async def watch(self, channel: Channel, version: str, seconds: int) -> AsyncIterator[Batches]:
+        """The changes after `version`, for `seconds`. A stream that goes on much longer is a Fault."""
         query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
         query |= {**self._selectors(), "timeoutSeconds": str(seconds)}
         accept = _METADATA.format("") if self.codec.metadata_only else JSON
-        path = self.resource.path(self.namespace)
-        started = perf_counter()
-        async with self.transport.stream(path, query, patience=seconds + GRACE, accept=accept) as content:
-            with closing(TimedBody(content, seconds + GRACE, GRACE)) as body:
-                batches = Batches(body.read, self.codec, self._stamp(), certain=not self.filtered)
-                yield batches
-        if batches.ended and perf_counter() - started < seconds * 0.9:  # as when the server drops a slow reader
-            raise Fault("disconnected", "the server ended the watch early")
+        async with channel.stream(self._path(), query, patience=seconds + GRACE, accept=accept) as content:
+            with closing(TimedBody(content, silence=GRACE, due=seconds + GRACE)) as body:
+                yield Batches(body.read, self.codec, self._stamp(), version, certain=not (self.labels or self.fields))
+
+    def _one_name(self) -> Collection:
+        """A list of one name in one namespace reads no object; any other can make the server walk them all."""
+        clauses = parse_fields(self.fields)
+        # Permission may be for the collection's own name only.
+        names = [values[0] for field, values, negated in clauses if field == "metadata.name" and not negated]
+        namespace = self.namespace or ("default" if self.served.type.namespaced else None)
+        return replace(self, namespace=namespace, labels="", fields=_by_name(names[0] if names else "labelcache-probe"))
+
+    async def _version(self, channel: Channel, patience: float) -> str:
+        page = await self._page(channel, {**self._selectors(), "limit": "1"}, True, patience)
+        return page.metadata.version
 
     async def _page(
-        self, query: dict[str, str], metadata_only: bool, patience: float, into: io.BytesIO | None = None
+        self,
+        channel: Channel,
+        query: dict[str, str],
+        metadata_only: bool,
+        patience: float,
+        into: io.BytesIO | None = None,
     ) -> _Page:
         accept = f"{_METADATA.format('List')},{JSON}" if metadata_only else JSON
-        path = self.resource.path(self.namespace)
-        body = await self.transport.get(path, query, patience=patience, accept=accept, into=into)
+        body = await channel.get(self._path(), query, patience=patience, accept=accept, into=into)
         with parsing("a list"):
             page = _decode_page(body)
         if not page.metadata.version:
             raise Fault("malformed", "a list has no resourceVersion to watch from")
         return page
 
+    def _path(self) -> str:
+        return collection_path(self.served.type, self.namespace)
+
     def _selectors(self) -> dict[str, str]:
         return {"labelSelector": self.labels, "fieldSelector": self.fields}
 
     def _stamp(self) -> dict[str, bytes]:
         """Listed items of built-in kinds lack these."""
-        encode = msgspec.json.encode
-        return {"kind": encode(self.resource.kind), "apiVersion": encode(self.resource.api_version)}
+        encode, resource = msgspec.json.encode, self.served.type
+        return {"kind": encode(resource.kind), "apiVersion": encode(resource.api_version)}
+
+    def __str__(self) -> str:
+        return located(self.served.type, self.namespace)
 
 
-def precedes(first: str, second: str) -> bool | None:
-    """Whether one resourceVersion is older than another; None where they are opaque."""
-    if all(text.isascii() and text.isdigit() and text[0] != "0" for text in (first, second)):
-        return (len(first), first) < (len(second), second)
-    return False if first == second else None
+def _by_name(name: str) -> str:
+    return format_fields([("metadata.name", (name,), False)])

@@ -6,13 +6,13 @@ import asyncio
 import difflib
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from labelcache._errors import SyncError, quoted
 from labelcache._kube.faults import Fault
+from labelcache._kube.resource_type import ResourceType, root_path
 from labelcache._kube.transport import Transport
 
 T = TypeVar("T")
@@ -22,25 +22,11 @@ _is_name = re.compile(r"[a-z0-9][-a-z0-9]*(\.[a-z0-9][-a-z0-9]*)*\.?").fullmatch
 _is_version = re.compile(r"v[0-9]+((alpha|beta)[0-9]+)?").fullmatch
 
 
-@dataclass(frozen=True)
-class ResourceType:
-    group: str
-    version: str
-    plural: str
-    kind: str
-    namespaced: bool
-    version_was_named: bool = field(default=False, compare=False)
+class Served(NamedTuple):
+    """How a resource is served."""
 
-    @property
-    def api_version(self) -> str:
-        return f"{self.group}/{self.version}" if self.group else self.version
-
-    def path(self, namespace: str | None = None) -> str:
-        within = f"/namespaces/{namespace}" if namespace else ""
-        return f"{_root(self.group, self.version)}{within}/{self.plural}"
-
-    def __str__(self) -> str:
-        return f"{self.plural}.{self.group}" if self.group else self.plural
+    type: ResourceType
+    version_was_named: bool  # then no other version will do
 
 
 class UnknownResource(Fault):
@@ -82,27 +68,24 @@ class _Groups(msgspec.Struct):
     groups: list[_Group] | None = None
 
 
-_Served = tuple[str, str, _Entry]  # group, version, resource
+_Found = tuple[str, str, _Entry]  # group, version, resource
 
 
 class Discovery:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self._known: dict[str, ResourceType] = {}
+        self._known: dict[str, Served] = {}
         self._answered: dict[str, int] = {}
         self._look_ups = 0
         self._lock = asyncio.Lock()
 
-    async def resolve(self, name: str, watched: Collection[ResourceType]) -> ResourceType:
-        """Raises a Fault where trying again may help, and SyncError where it cannot.
+    def recall(self, text: str, watched: Collection[ResourceType]) -> Served | None:
+        """An earlier answer stands only while it is watched, since only a watch would notice that a CRD has changed."""
+        known = self._known.get(text)
+        return known if known and known.type in watched else None
 
-        An earlier answer stands only while it is watched, since only a watch would notice that a CRD has changed.
-        """
-        text = name.strip().lower() if isinstance(name, str) else ""
-        if len(text) > 400 or not _is_name(text):
-            raise SyncError(f"{quoted(name)} is not a resource name; write it like pods or deployments.apps")
-        if text in self._known and self._known[text] in watched:
-            return self._known[text]
+    async def resolve(self, text: str) -> Served:
+        """Raises a Fault where trying again may help, and SyncError where it cannot."""
         asked = self._look_ups
         async with self._lock:
             if self._answered.get(text, 0) <= asked:  # otherwise another caller has asked meanwhile
@@ -110,18 +93,19 @@ class Discovery:
                 self._answered[text] = self._look_ups = self._look_ups + 1
             return self._known[text]
 
-    async def resolve_again(self, resource: ResourceType) -> ResourceType:
+    async def resolve_again(self, before: Served) -> Served:
         """After a 404: how the resource is served now."""
+        resource, version_was_named = before
         served, unread = await self._read_groups(resource.group, exact=True)
         found = [each for each in served if each[2].name == resource.plural]
         if not found:
             raise UnknownResource(str(resource), [], unread)
         same_version = [each for each in found if each[1] == resource.version]
-        if not same_version and (resource.version_was_named or unread):
+        if not same_version and (version_was_named or unread):
             raise Fault("version_gone", f"{resource} is no longer served as {resource.version}, but as {found[0][1]}")
-        return _type_of((same_version or found)[0], resource.version_was_named)
+        return Served(_type_of((same_version or found)[0]), version_was_named)
 
-    async def _look_up(self, text: str) -> ResourceType:
+    async def _look_up(self, text: str) -> Served:
         name, dot, rest = text.partition(".")
         version, _, group = rest.partition(".")
         if not _is_version(version):
@@ -145,9 +129,9 @@ class Discovery:
             raise SyncError(f"{quoted(text)} is ambiguous; write one of {', '.join(f'{name}.{g}' for g in groups)}")
         if "watch" not in (found[0][2].verbs or ()):
             raise SyncError(f"{quoted(text)} cannot be cached: the server does not let it be watched")
-        return _type_of(found[0], bool(version))
+        return Served(_type_of(found[0]), bool(version))
 
-    async def _read_groups(self, wanted: str, *, exact: bool) -> tuple[list[_Served], list[str]]:
+    async def _read_groups(self, wanted: str, *, exact: bool) -> tuple[list[_Found], list[str]]:
         """The resources of the groups that start with `wanted`, and the groups that did not answer."""
         if exact and not wanted:
             return await self._read_version("", "v1"), []
@@ -163,27 +147,33 @@ class Discovery:
         unread = [group for (group, _), answer in zip(versions, answers, strict=True) if not isinstance(answer, list)]
         return served, unread
 
-    async def _read_version(self, group: str, version: str) -> list[_Served]:
-        entries = (await self._read(_root(group, version), _Entries)).resources or ()
+    async def _read_version(self, group: str, version: str) -> list[_Found]:
+        entries = (await self._read(root_path(group, version), _Entries)).resources or ()
         return [(group, version, entry) for entry in entries if _is_name(entry.name)]  # not subresources
 
     async def _read(self, path: str, shape: type[T]) -> T:
-        body = await self._transport.get(path, {}, patience=_PATIENCE)
+        async with self._transport.channel() as channel:
+            body = await channel.get(path, {}, patience=_PATIENCE)
         try:
             return msgspec.json.decode(body, type=shape)
         except (ValueError, RecursionError):
-            raise Fault("malformed", f"{self._transport.host} does not answer like a Kubernetes API server") from None
+            host = self._transport.login.host
+            raise Fault("malformed", f"{host} does not answer like a Kubernetes API server") from None
 
 
-def _root(group: str, version: str) -> str:
-    return f"/apis/{group}/{version}" if group else f"/api/{version}"
+def resource_name(name: str) -> str:
+    """What a user wrote, checked and in the form that Discovery takes."""
+    text = name.strip().lower() if isinstance(name, str) else ""
+    if len(text) > 400 or not _is_name(text):
+        raise SyncError(f"{quoted(name)} is not a resource name; write it like pods or deployments.apps")
+    return text
 
 
-def _type_of(served: _Served, version_was_named: bool) -> ResourceType:
+def _type_of(served: _Found) -> ResourceType:
     group, version, entry = served
-    return ResourceType(group, version, entry.name, entry.kind, entry.namespaced, version_was_named)
+    return ResourceType(group, version, entry.name, entry.kind, entry.namespaced)
 
 
-def _similar(name: str, served: list[_Served]) -> list[str]:
-    full_names = {alias: str(_type_of(each, False)) for each in reversed(served) for alias in each[2].names()}
+def _similar(name: str, served: list[_Found]) -> list[str]:
+    full_names = {alias: str(_type_of(each)) for each in reversed(served) for alias in each[2].names()}
     return list(dict.fromkeys(full_names[alias] for alias in difflib.get_close_matches(name, full_names, 4, 0.75)))

@@ -1,244 +1,250 @@
-"""Keeps a sink equal to a collection, whatever the server or the network does.
-
-    list ──► watch, with a probe beside it ──► watch again from the last applied version ──► ...
-     ▲                    │
-     └────────────────────┘  410, a line that does not parse, a rollback, silence, or the relist timer
-
-Contact is evidence that the sink is current:
-  - a finished list;
-  - an event, or a bookmark that moves the version forward;
-  - a watch that ran for its whole time and ended cleanly, followed by a probe that succeeded.
-An open watch alone is not: it looks the same when etcd is dead or the connection leads nowhere.
-"""
+"""Keeps a sink equal to a collection, by doing the I/O that SyncState asks for."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
-import math
-import random
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import aclosing
-from dataclasses import dataclass
-from time import perf_counter
-from typing import Protocol
+from dataclasses import replace
+from typing import Any, Protocol
 
-from labelcache._backoff import Backoff
+from msgspec import structs
+
+from labelcache._clock import now
 from labelcache._errors import origin
-from labelcache._kube.collection import GRACE, Collection, precedes
-from labelcache._kube.discovery import Discovery, ResourceType, UnknownResource
+from labelcache._kube.collection import Collection, ListForm
+from labelcache._kube.discovery import Discovery, UnknownResource
 from labelcache._kube.faults import Fault
+from labelcache._kube.proof import Round
+from labelcache._kube.resource_type import ResourceType
+from labelcache._kube.sync_state import GRACE, Phase, Policy, Progress, SyncState
+from labelcache._kube.transport import Channel, Transport
 from labelcache._metrics import Metrics
-from labelcache._objects.resource import Resource, Update
+from labelcache._objects.resource import Resource, Update, state_in
+from labelcache._tasks import Tasks
+from labelcache._wakeup import Wakeup, until
 
 PAGE_SIZE = 500
 
-log = logging.getLogger("labelcache")
+_PATIENCE_OF_A_CHECK = 10  # seconds. Its probe holds nothing up, so it can wait for a slow server
 
-_NEEDS_A_LIST = {"expired", "malformed", "rollback", "internal"}
+log = logging.getLogger("labelcache")
 
 
 class Staging(Protocol):
-    def add(self, resources: Iterable[Resource]) -> None: ...
+    def add(self, resources: list[Resource]) -> None: ...
 
-    def commit(self) -> None: ...
+    def differences(self) -> list[Update]: ...
 
 
 class Sink(Protocol):
+    """`namespace` tells a sink's reflectors apart."""
+
     metrics: Metrics
 
-    def submit(self, updates: list[Update], after_version: str) -> None: ...
+    def stage(self, namespace: str | None) -> Staging: ...
 
-    def stage(self, collection: Collection) -> Staging: ...
+    def apply(self, updates: list[Update], after_version: str = "") -> bool:
+        """Reads show them at once. Returns whether there is work left for another call."""
 
-    async def settle(self) -> None:
-        """Finish applying what was submitted or committed."""
+    def describe(self, resource: ResourceType, form: ListForm) -> None:
+        """How the resource was served in the latest list."""
 
-    def retype(self, resource: ResourceType) -> None: ...
-
-    def progressed(self) -> None:
-        """Something about a reflector changed: its version, contact or fault."""
-
-
-@dataclass(frozen=True)
-class Timing:
-    watch_seconds: int
-    relist_interval: float | None
+    def publish(self, namespace: str | None, progress: Progress) -> None: ...
 
 
 class Reflector:
-    def __init__(self, collection: Collection, sink: Sink, discovery: Discovery, timing: Timing) -> None:
-        self.collection = collection
-        self.version = ""  # everything up to here has been given to the sink
-        self.contact = -math.inf
-        self.fault: Fault | None = None  # the latest since the last contact
-        self.watched = False  # a watch has been accepted, so the permissions are known to be enough
-        self.broke_at: float | None = None  # set while `version` may be one that a restored server no longer has
+    def __init__(
+        self,
+        collection: Collection,
+        sink: Sink,
+        transport: Transport,
+        discovery: Discovery,
+        policy: Policy,
+        tasks: Tasks,
+    ) -> None:
+        self._collection = collection
         self._sink = sink
+        self._transport = transport
         self._discovery = discovery
-        self._timing = timing
-        self._backoff = Backoff(ceiling=min(30, timing.watch_seconds))
-        self._list_because: str | None = "initial"
-        self._relist_at = math.inf
-        self._watch_ended: float | None = None  # when the last watch ended, if it ran its whole time
-        self._open_watch: asyncio.Timeout | None = None
-        self._probe_wanted = asyncio.Event()
-        self._silent_watches = 0
-        self._troubled = False
-        self._reported = False
+        self._policy = policy
+        self._all_tasks = tasks
 
-    def __str__(self) -> str:
-        namespace = self.collection.namespace
-        return f"{self.collection.resource} in {namespace}" if namespace else str(self.collection.resource)
+    def start(self, progress: Progress) -> None:
+        """It runs until the tasks that it was given are cancelled."""
+        self._state = SyncState(self._policy, progress, now())
+        self._published = progress
+        self._step: asyncio.Timeout | None = None
+        self._plan_changed = Wakeup()
+        self._tasks = Tasks(self._all_tasks)
+        self._spawn(self._run())
+        self._spawn(self._run_checks())
 
-    async def run(self) -> None:
-        while True:
-            contact = self.contact
-            try:
-                if self._list_because == "not_found":
-                    await self._find_again()
-                if self._list_because:
-                    await self._list(self._list_because)
-                await self._watch()
-                continue
-            except Exception as error:
-                fault = _as_fault(error)
-            self._plan_recovery(fault, had_contact=self.contact > contact)
-            await asyncio.sleep(self._backoff.delay(fault.retry_after))
+    def want_proof(self, moment: float) -> None:
+        """Prove soon that the sink is complete as of a moment that has passed. Callers share the requests."""
+        self._state.want_proof(moment)
+        self._plan_changed.set()
 
-    async def run_probes(self) -> None:
-        """Beside `run`, since a probe that is slow or refused is no reason to stop watching."""
-        backoff = Backoff(ceiling=min(30, self._timing.watch_seconds))
-        while await self._probe_wanted.wait():
-            try:
-                await self._probe()
-                backoff.reset()
-                continue
-            except Exception as error:
-                fault = _as_fault(error)
-            self._record(fault, routine=perf_counter() - self.contact < self._timing.watch_seconds)
-            await asyncio.sleep(backoff.delay(fault.retry_after))
-            self._probe_wanted.set()
+    async def history(self, name: str, since: str) -> AsyncGenerator[Update, None]:
+        """For one second, the changes to the objects with this name, inside the collection's selectors or not."""
+        async with (
+            self._transport.channel() as channel,
+            self._collection.named(name).watch(channel, since, 1) as batches,
+        ):
+            async for batch in batches:
+                for update in batch.updates:
+                    yield update
 
-    async def _list(self, reason: str) -> None:
-        self._sink.metrics.count("relists", reason)
-        await self._sink.settle()  # an interrupted watch may have left some
+    def _spawn(self, job: Coroutine[Any, Any, None]) -> None:
+        tasks = self._tasks
+
+        def restart_if_interrupted(task: asyncio.Task[None]) -> None:
+            """Ctrl-C, or a signal's timeout, can land in any task. What it left half done, a list puts right."""
+            if not task.cancelled() and (error := task.exception()) and tasks is self._tasks:
+                tasks.cancel()
+                if not self._all_tasks.cancelled:
+                    self.start(structs.replace(self._published, must_list="internal"))
+                    self._fail(_as_fault(error), self._state.failed)
+
+        tasks.spawn(job).add_done_callback(restart_if_interrupted)
+
+    # The main line
+
+    async def _run(self) -> None:
+        steps = {
+            Phase.FINDING: self._find,
+            Phase.LISTING: self._list,
+            Phase.PROBING: self._probe,
+            Phase.WATCHING: self._watch,
+        }
+        async with self._transport.channel() as channel:
+            while True:
+                await self._apply([])  # a step that was given up may have left some work
+                await asyncio.sleep(max(0, self._state.resume_at - now()))
+                step = asyncio.timeout(None)  # which a check can make expire
+                try:
+                    async with step:
+                        self._step = step
+                        await steps[self._state.phase](channel)
+                except Exception as error:
+                    self._step = None
+                    if not step.expired():
+                        self._fail(_as_fault(error), self._state.failed)
+                    await channel.disconnect()
+                self._step = None
+                self._publish()
+
+    async def _find(self, _: Channel) -> None:
+        """A 404 can mean that a CRD is gone, or only that it is served under another version."""
+        collection = self._collection
         try:
-            await self._list_in_pages(PAGE_SIZE)
+            served = await self._discovery.resolve_again(collection.served)
+        except UnknownResource as unknown:
+            if unknown.conclusive:
+                await self._apply(self._sink.stage(collection.namespace).differences())
+            raise
+        self._collection = replace(collection, served=served)
+        self._state.found()
+
+    async def _list(self, channel: Channel) -> None:
+        self._sink.metrics.count("relists", self._state.begin_list(now()))
+        try:
+            await self._list_in_pages(channel, PAGE_SIZE)
         except Fault as fault:
             if fault.reason != "expired":
                 raise
             # The continue token expired. Going on would mix two states; one request cannot be overtaken.
             self._sink.metrics.count("errors", "continue_expired")
-            await self._list_in_pages(None)
-        self._list_because = None
-        self._silent_watches = 0
-        self._watch_ended = self.broke_at = None
-        self._relist_at = perf_counter() + (self._timing.relist_interval or math.inf) * random.uniform(0.75, 1.25)
-        self._made_contact(perf_counter())
+            self._state.begin_list(now())
+            await self._list_in_pages(channel, None)
 
-    async def _list_in_pages(self, page_size: int | None) -> None:
-        staging = self._sink.stage(self.collection)
-        async with aclosing(self.collection.list(page_size)) as slices:
-            async for resources, version in slices:  # noqa: B007
-                staging.add(resources)
-                self._sink.metrics.count("listed_objects", amount=len(resources))
-        staging.commit()
-        self.version = version
-        await self._sink.settle()
+    async def _list_in_pages(self, channel: Channel, page_size: int | None) -> None:
+        collection, sink = self._collection, self._sink
+        staging = sink.stage(collection.namespace)
+        async with aclosing(collection.list(channel, page_size, self._policy.watch_timeout + GRACE)) as slices:
+            async for latest in slices:
+                await self._apply([])  # comparing is a read, and would hurry another namespace's relist
+                staging.add(latest.resources)
+                sink.metrics.count("listed_objects", amount=len(latest.resources))
+        sink.describe(collection.served.type, latest.form)
+        await self._apply(staging.differences())
+        self._state.listed(latest.version, now())
 
-    async def _watch(self) -> None:
-        # After trouble, a short watch shows soon whether it is over.
-        seconds = 1 if self._troubled else self._timing.watch_seconds
-        seconds = max(1, math.ceil(min(seconds, self._relist_at - perf_counter())))
-        try:
-            async with asyncio.timeout(None) as self._open_watch:  # which a probe can make expire
-                await self._follow(seconds)
-        except TimeoutError:
-            raise Fault("rollback", "the server's resourceVersion went back; etcd was probably restored") from None
-        finally:
-            self._open_watch = None
-        self._watch_ended = perf_counter()
-        self._silent_watches = 0
-        self._troubled = False
-        self._backoff.reset()
-        if perf_counter() >= self._relist_at:
-            self._list_because = "periodic"
+    async def _probe(self, channel: Channel) -> None:
+        if self._state.begin_probe(now()):
+            self._state.probed(await self._collection.probe(channel, GRACE), channel.connection)
 
-    async def _follow(self, seconds: int) -> None:
-        sink = self._sink
-        async with self.collection.watch(self.version, seconds) as batches:
-            self.watched = True
-            if self._watch_ended or self.broke_at:  # otherwise the list just made is probe enough
-                self._probe_wanted.set()
-            sink.progressed()
-            async for updates, version, counts in batches:
+    async def _watch(self, channel: Channel) -> None:
+        state, sink = self._state, self._sink
+        version, seconds = state.begin_watch(now())
+        self._plan_changed.set()
+        async with self._collection.watch(channel, version, seconds) as batches:
+            state.watch_accepted(channel.connection)
+            self._publish()
+            async for updates, reached, counts in batches:
                 for kind, count in counts.items():
                     sink.metrics.count("events", kind.lower(), amount=count)
-                if updates or precedes(self.version, version):
-                    sink.submit(updates, self.version)
-                    self.version = version
-                    await sink.settle()
-                    self._made_contact(perf_counter())
+                work_left = sink.apply(updates, self._published.version)
+                state.advanced(reached, bool(updates), now())
+                self._publish()
+                if work_left:
+                    await self._apply([])
+        state.watch_ended(now())
 
-    async def _probe(self) -> None:
-        self._probe_wanted.clear()
-        version, watch_ended, broke_at = self.version, self._watch_ended, self.broke_at
-        current = await self.collection.probe(min(self._timing.watch_seconds, 10) + GRACE)
-        if precedes(current, version):
-            if self._open_watch and not self._open_watch.expired():  # otherwise the next watch's probe sees it again
-                self._open_watch.reschedule(0)
-            return
-        if self.broke_at == broke_at:
-            self.broke_at = None
-        if watch_ended and watch_ended > self.contact:
-            self._made_contact(watch_ended)
-        self._sink.progressed()
+    async def _apply(self, updates: list[Update]) -> None:
+        while self._sink.apply(updates):
+            updates = []
+            await asyncio.sleep(0)
 
-    async def _find_again(self) -> None:
-        """A 404 can mean that a CRD is gone, or only that it is served under another version."""
+    # Checks, beside it
+
+    async def _run_checks(self) -> None:
+        state = self._state
+        while True:
+            await until(lambda: now() >= state.check_due(), self._plan_changed, look_again=state.check_due)
+            self._spawn(self._check(state.begin_check(now())))
+
+    async def _check(self, check: Round) -> None:
+        state, collection = self._state, self._collection
         try:
-            resource = await self._discovery.resolve_again(self.collection.resource)
-        except UnknownResource as unknown:
-            if unknown.conclusive:
-                self._sink.stage(self.collection).commit()
-                await self._sink.settle()
-            raise
-        self.collection.resource = resource
-        self._sink.retype(resource)
+            async with self._transport.channel() as channel:
+                server_version = await collection.probe(channel, _PATIENCE_OF_A_CHECK + GRACE)
+                if state.check_probed(check, server_version, channel.connection, now()):
+                    self._publish()
+                    await self._follow_check(check, channel)
+                state.check_ended(check, now())
+        except Exception as error:
+            must_give_up = self._fail(_as_fault(error), lambda fault, moment: state.check_failed(check, fault, moment))
+            if must_give_up and self._step and not self._step.expired():
+                self._step.reschedule(0)
+        self._publish()
+        self._plan_changed.set()
 
-    def _made_contact(self, when: float) -> None:
-        self.contact = when
-        self.fault = None
-        if self._reported:
-            self._reported = False
-            log.warning("%s: back in contact", self)
-        self._sink.progressed()
+    async def _follow_check(self, check: Round, channel: Channel) -> None:
+        async with self._collection.watch(channel, check.version, check.seconds) as batches:
+            check.watch_accepted(channel.connection)
+            async for batch in batches:
+                if batch.updates:
+                    check.changed(state_in(batch.updates[-1]).resource_version, now())
 
-    def _plan_recovery(self, fault: Fault, *, had_contact: bool) -> None:
-        self._troubled = True
-        self.broke_at = perf_counter()
-        if fault.reason == "not_found" or (fault.reason in _NEEDS_A_LIST and not self._list_because):
-            self._list_because = fault.reason
-        elif fault.reason == "timeout" and not self._list_because:
-            self._silent_watches += 1
-            if self._silent_watches > 1:  # something on the way swallows watches; lists may still get through
-                self._list_because = "silence"
-        elif fault.reason == "disconnected" and had_contact:
-            self._backoff.reset()
-        # One broken connection, or one 410, is routine: contact is lost when the next try fails as well.
-        self._record(fault, routine=fault.reason == "expired" or (had_contact and fault.reason not in _NEEDS_A_LIST))
+    # Reporting
 
-    def _record(self, fault: Fault, *, routine: bool) -> None:
+    def _fail(self, fault: Fault, report: Callable[[Fault, float], bool | None]) -> bool | None:
         self._sink.metrics.count("errors", fault.reason)
-        self.fault = fault
-        if not routine and not self._reported:
-            self._reported = True
-            log.warning("%s: lost contact: %s", self, fault)
-        self._sink.progressed()
+        return report(fault, now())
+
+    def _publish(self) -> None:
+        before, progress = self._published, self._state.progress()
+        self._published = progress
+        self._sink.publish(self._collection.namespace, progress)
+        if progress.alarmed and not before.alarmed:
+            log.warning("%s: lost contact: %s", self._collection, progress.fault)
+        elif before.alarmed and not progress.alarmed:
+            log.warning("%s: back in contact", self._collection)
 
 
-def _as_fault(error: Exception) -> Fault:
+def _as_fault(error: BaseException) -> Fault:
     """A bug here must not leave the cache looking alive."""
     if isinstance(error, Fault):
         return error.with_traceback(None)  # the frames may hold a page of objects

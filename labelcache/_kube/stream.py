@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from labelcache._kube.faults import Fault, parsing, status_fault
+from labelcache._kube.versions import after_bookmark, after_change
 from labelcache._objects.codec import Codec, Sections
 from labelcache._objects.resource import Deleted, Update
 
@@ -22,7 +23,7 @@ class _Event(msgspec.Struct, gc=False):
 
 
 class _Bookmark(msgspec.Struct, rename="camel"):
-    resource_version: str
+    resource_version: str = ""
 
 
 _decode_event = msgspec.json.Decoder(_Event).decode
@@ -31,7 +32,7 @@ _decode_bookmark = msgspec.json.Decoder(_Bookmark).decode
 
 class Batch(NamedTuple):
     updates: list[Update]
-    version: str  # the resourceVersion that it brings the reader to
+    version: str  # the resourceVersion to resume from after it
     counts: dict[str, int]  # of events by type, bookmarks included
 
 
@@ -40,6 +41,10 @@ class LineSplitter:
 
     def __init__(self) -> None:
         self._fragment = bytearray()
+
+    @property
+    def has_fragment(self) -> bool:
+        return bool(self._fragment.strip())
 
     def feed(self, chunk: bytes) -> list[bytes]:
         *lines, rest = chunk.split(b"\n")
@@ -56,7 +61,13 @@ class Batches:
     """The events that have arrived, up to a slice at a time. Those before an ERROR are given before it is raised."""
 
     def __init__(
-        self, read: Callable[[], Awaitable[bytes]], codec: Codec, stamp: dict[str, bytes], *, certain: bool
+        self,
+        read: Callable[[], Awaitable[bytes]],
+        codec: Codec,
+        stamp: dict[str, bytes],
+        version: str,
+        *,
+        certain: bool,
     ) -> None:
         self._read = read
         self._codec = codec
@@ -64,7 +75,7 @@ class Batches:
         self._certain = certain
         self._splitter = LineSplitter()
         self._lines: list[bytes] = []
-        self.ended = False
+        self._version = version
 
     def __aiter__(self) -> Batches:
         return self
@@ -75,7 +86,8 @@ class Batches:
         while not self._lines:
             chunk = await self._read()
             if not chunk:
-                self.ended = True
+                if self._splitter.has_fragment:
+                    raise Fault("disconnected", "the watch ended in the middle of an event")
                 raise StopAsyncIteration
             self._lines = self._splitter.feed(chunk)
         with parsing("a watch event"):
@@ -99,16 +111,17 @@ class Batches:
         counts: dict[str, int] = {}
         for event in events:
             counts[event.type] = counts.get(event.type, 0) + 1
-        changes = [event for event in events if event.type != "BOOKMARK"]
+        changes = [event for event in events if event.type != "BOOKMARK"] if "BOOKMARK" in counts else events
         resources = self._codec.pack([event.object for event in changes], self._stamp)
         updates: list[Update] = [
             Deleted(resource, self._certain) if event.type == "DELETED" else resource
             for event, resource in zip(changes, resources, strict=True)
         ]
+        if resources:
+            if not resources[-1].resource_version:
+                raise ValueError("it has no resourceVersion")
+            self._version = after_change(self._version, resources[-1].resource_version)
         if events[-1].type == "BOOKMARK":
-            version = _decode_bookmark(events[-1].object.get("metadata", b"{}")).resource_version
-        else:
-            version = resources[-1].resource_version
-        if not version:
-            raise ValueError("it has no resourceVersion")
-        return Batch(updates, version, counts)
+            bookmark = _decode_bookmark(events[-1].object.get("metadata", b"{}"))
+            self._version = after_bookmark(self._version, bookmark.resource_version)
+        return Batch(updates, self._version, counts)

@@ -3,36 +3,32 @@
 from __future__ import annotations
 
 import asyncio
-import copy
 import io
-import re
-from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, closing
-from functools import lru_cache
 from typing import Any
 
 import aiohttp
-from kubernetes_asyncio.client import ApiClient
 
-from labelcache._kube.credentials import Credentials
 from labelcache._kube.faults import Fault, network_fault, status_fault
+from labelcache._kube.login import Login, Setup
 
 JSON = "application/json"
 
 _MAX_ERROR_BYTES = 64 * 1024
-_RENEWAL_PATIENCE = 60
+_IDLE_CHANNELS = 4
 
 
 class TimedBody:
-    """A body that has `allowed` seconds, and after that may go on while it is never silent for `silence`."""
+    """A body that is never silent for `silence` seconds. With `due`, it may be, but must have ended by then."""
 
-    def __init__(self, content: aiohttp.StreamReader, allowed: float, silence: float) -> None:
+    def __init__(self, content: aiohttp.StreamReader, *, silence: float, due: float | None = None) -> None:
         self._content = content
         self._silence = silence
+        self._may_go_on = due is None
         self._loop = asyncio.get_running_loop()
         self._heard = self._loop.time()
-        self._timer = self._loop.call_later(allowed, self._check)  # far cheaper than a timeout on each read
+        self._timer = self._loop.call_later(due or silence, self._check)  # far cheaper than a timeout on each read
 
     async def read(self) -> bytes:
         chunk = await self._content.readany()
@@ -43,39 +39,26 @@ class TimedBody:
         self._timer.cancel()
 
     def _check(self) -> None:
+        if self._content.is_eof():  # it has all arrived, and only this event loop is late
+            return
         left = self._heard + self._silence - self._loop.time()
-        if left > 0:
+        if left <= 0:
+            self._content.set_exception(TimeoutError())
+        elif self._may_go_on:
             self._timer = self._loop.call_later(left, self._check)
         else:
-            self._content.set_exception(TimeoutError())
+            self._content.set_exception(Fault("behind", "changes arrive more slowly than they are made"))
 
 
-class Transport:
-    """Has a connection pool of its own, without a limit: watches would use up the 100 of a caller's client."""
+class Channel:
+    """Sends one request at a time, all on one connection while that lasts, and so to one server behind a balancer."""
 
-    def __init__(self, credentials: Credentials) -> None:
-        self._credentials = credentials
+    def __init__(self, login: Login) -> None:
+        self._login = login
+        self._setup: Setup | None = None
         self._client: Any = None
-        self._requests: Counter[Any] = Counter()  # by client; a replaced one is closed with its last request
-        self._connecting = asyncio.Lock()
         self._closed = False
-        self.host = ""
-
-    async def open(self) -> None:
-        await self._replace(None)
-        self._credentials.check()
-
-    async def close(self) -> None:
-        async with self._connecting:
-            self._closed = True
-            clients, self._client = {self._client, *self._requests} - {None}, None
-            for client in clients:
-                await client.close()
-
-    def is_for(self, client: Any) -> bool:
-        """Whether an ApiClient talks to this server, and impersonates whom this does."""
-        same_user = _impersonation(client.default_headers) == _impersonation(self._credentials.headers())
-        return same_user and _address(client.configuration.host) == self.host
+        self.connection: object = None  # stands for the latest response's; None if that did not keep it open
 
     async def get(
         self,
@@ -93,7 +76,7 @@ class Transport:
         buffer = into or io.BytesIO()
         buffer.seek(0)
         async with self.stream(path, query, patience=patience, accept=accept) as content:
-            with closing(TimedBody(content, patience, patience)) as body:
+            with closing(TimedBody(content, silence=patience)) as body:
                 while chunk := await body.read():
                     buffer.write(chunk)
         return buffer.getbuffer()[: buffer.tell()]
@@ -103,42 +86,45 @@ class Transport:
         self, path: str, query: Mapping[str, str], *, patience: float, accept: str = JSON
     ) -> AsyncIterator[aiohttp.StreamReader]:
         """`patience` is for the headers; the reader times the body."""
-        for renewed in (False, True):
-            client = self._client
-            if client is None:
-                raise Fault("client_closed", "the cache is closed")
-            self._requests[client] += 1
-            try:
-                try:
-                    response = await self._request(client, path, query, patience, accept)
-                except Fault as fault:
-                    if renewed or fault.reason not in ("unauthorized", "tls"):
-                        raise
-                    await self._replace(client)
-                    continue
-                try:
-                    yield response.content
-                    return
-                except (aiohttp.ClientError, OSError) as error:
-                    raise network_fault(error, self.host) from None
-                finally:
-                    response.close()
-            finally:
-                self._requests[client] -= 1
-                await self._close_if_unused(client)
+        try:
+            response = await self._request(path, query, patience, accept)
+        except Fault as fault:
+            if fault.reason not in ("unauthorized", "tls"):
+                raise
+            await self._login.replace(self._setup)
+            response = await self._request(path, query, patience, accept)
+        if response.headers.get("Connection", "").lower() == "close" or response.version == aiohttp.HttpVersion10:
+            self.connection = None
+        try:
+            yield response.content
+        except (aiohttp.ClientError, OSError) as error:
+            raise network_fault(error, self._login.host) from None
+        finally:
+            response.close()  # a connection whose response has ended is back in the pool by now
+
+    async def disconnect(self) -> None:
+        """The next request makes a new connection."""
+        client, self._client = self._client, None
+        if client:
+            await client.close()
+
+    async def close(self) -> None:
+        self._closed = True
+        await self.disconnect()
 
     async def _request(
-        self, client: Any, path: str, query: Mapping[str, str], patience: float, accept: str
+        self, path: str, query: Mapping[str, str], patience: float, accept: str
     ) -> aiohttp.ClientResponse:
-        self._credentials.check()
-        headers = {"User-Agent": "labelcache", **self._credentials.headers(), "Accept": accept}
+        credentials = self._login.credentials
+        credentials.check()
+        client = await self._connect()
         try:
             async with asyncio.timeout(patience):
                 response: aiohttp.ClientResponse = await client.call_api(
                     path,
                     "GET",
                     query_params=[(name, value) for name, value in query.items() if value],
-                    header_params=headers,
+                    header_params={"User-Agent": "labelcache", **credentials.headers(), "Accept": accept},
                     auth_settings=["BearerToken"],
                     _preload_content=False,
                     _request_timeout=aiohttp.ClientTimeout(),
@@ -150,48 +136,60 @@ class Transport:
                     while len(body) < _MAX_ERROR_BYTES and (more := await response.content.read(_MAX_ERROR_BYTES)):
                         body += more
         except Exception as error:
-            raise network_fault(error, self.host) from None
+            raise network_fault(error, self._login.host) from None
         token = response.request_info.headers.get("Authorization", "").rpartition(" ")[2]
         fault = status_fault(body, response.status, response.headers.get("Retry-After", ""), token)
         if fault.reason == "unauthorized":
-            fault = Fault(fault.reason, f"{fault}: {self._credentials.advice}")
+            fault = Fault(fault.reason, f"{fault}: {credentials.advice}")
         raise fault
 
-    async def _replace(self, refused: Any) -> None:
-        """Connect with freshly loaded credentials, once, however many requests were refused the old ones."""
-        async with self._connecting:
-            if self._client is not refused or self._closed:
-                return
-            again = refused is not None
-            try:
-                async with asyncio.timeout(_RENEWAL_PATIENCE if again else None):  # a first login may be interactive
-                    configuration = await self._credentials.load(again=again)
-            except TimeoutError:
-                raise Fault("configuration", "renewing the credentials did not finish in time") from None
-            host = _address(configuration.host)
-            if self.host and host != self.host:
-                raise Fault("configuration", f"the configuration now points at {host}, not {self.host}; restart")
-            unlimited = copy.copy(configuration)
-            unlimited.connection_pool_maxsize = 0
-            try:
-                client: Any = ApiClient(unlimited)
-            except OSError as error:
-                raise Fault("configuration", f"cannot load the certificates in use ({error.strerror})") from None
-            client.default_headers = {}
-            client.configuration = configuration  # so that a token that its owner changes takes effect
-            self._client, self.host = client, host
+    async def _connect(self) -> Any:
+        if self._setup is not self._login.setup:  # the credentials have been renewed
+            await self.disconnect()
+        if self._closed or self._login.setup is None:
+            raise Fault("client_closed", "the cache is closed")
+        if self._client is None:
+            trace = aiohttp.TraceConfig()
+            trace.on_connection_create_end.append(self._note_new_connection)
+            self._setup = self._login.setup
+            self._client = self._setup.new_client(trace)
+        return self._client
 
-    async def _close_if_unused(self, client: Any) -> None:
-        if client is not self._client and not self._requests[client]:
-            del self._requests[client]
-            await client.close()
+    async def _note_new_connection(self, *_: object) -> None:
+        self.connection = object()
 
 
-@lru_cache(maxsize=64)
-def _address(host: str) -> str:
-    """Without a password, so that it can be shown."""
-    return re.sub("//[^/]*@", "//", host).rstrip("/").removesuffix(":443")
+class Transport:
+    """Lends out channels. They never use the connections of a caller's client, whose 100 watches would use up."""
 
+    def __init__(self, login: Login) -> None:
+        self.login = login
+        self._channels: set[Channel] = set()
+        self._idle: list[Channel] = []
+        self._closed = False
 
-def _impersonation(headers: Mapping[str, str]) -> dict[str, str]:
-    return {name.lower(): value for name, value in headers.items() if name.lower().startswith("impersonate-")}
+    async def open(self) -> None:
+        if not self._closed:
+            await self.login.replace(None)
+            self.login.credentials.check()
+
+    async def close(self) -> None:
+        self._closed = True
+        await asyncio.gather(*(channel.close() for channel in self._channels))
+
+    @asynccontextmanager
+    async def channel(self) -> AsyncIterator[Channel]:
+        if self._closed:
+            raise Fault("client_closed", "the cache is closed")
+        channel = self._idle.pop() if self._idle else Channel(self.login)
+        self._channels.add(channel)
+        keep = False
+        try:
+            yield channel
+            keep = len(self._idle) < _IDLE_CHANNELS
+        finally:
+            if keep:
+                self._idle.append(channel)
+            else:
+                await channel.close()
+                self._channels.discard(channel)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import threading
 from collections.abc import Iterable
 from typing import Any
 from weakref import WeakValueDictionary
@@ -64,9 +63,11 @@ class Codec:
     def __init__(self, *, metadata_only: bool = False) -> None:
         self.metadata_only = metadata_only
         self._label_sets: WeakValueDictionary[bytes, FrozenDict] = WeakValueDictionary()
-        self._compressor: zstandard.ZstdCompressor | None = None
-        self._decompressor = zstandard.ZstdDecompressor()
-        self._lock = threading.Lock()  # two threads in one zstd context crash the interpreter
+        self._dictionaries: list[zstandard.ZstdCompressionDict] = []  # the first one to arrive stands
+        # Two threads in one zstd context crash the interpreter, so a context is taken from here while it is in use.
+        # A lock would do as well, except that a forked child could inherit it held.
+        self._compressors: list[zstandard.ZstdCompressor] = []
+        self._decompressors: list[zstandard.ZstdDecompressor] = []
 
     def pack(self, objects: Iterable[Sections], stamp: dict[str, bytes] | None = None) -> list[Resource]:
         """Pack all of the objects or raise ObjectError. `stamp` holds sections to set on each, such as `kind`."""
@@ -92,8 +93,13 @@ class Codec:
     def unpack(self, packed: bytes) -> bytes:
         if packed[0] != _FRAME_START:
             return packed
-        with self._lock:
-            return self._decompressor.decompress(packed)
+        try:
+            decompressor = self._decompressors.pop()
+        except IndexError:
+            decompressor = zstandard.ZstdDecompressor(self._dictionaries[0])
+        section = decompressor.decompress(packed)
+        self._decompressors.append(decompressor)
+        return section
 
     def _resource(self, sections: Sections, packed: dict[str, bytes]) -> Resource:
         try:
@@ -116,22 +122,29 @@ class Codec:
         return Resource(key, namespace, metadata.uid or "", metadata.resource_version or "", labels, packed, self)
 
     def _compress(self, sections: list[Any]) -> list[bytes]:
-        with self._lock:
-            if self._compressor is None and sections:
-                self._compressor, self._decompressor = _contexts_for(sections)
-            compressor: Any = self._compressor
-            if len(sections) < _WORTH_A_BATCH:
-                return [compressor.compress(section) for section in sections]
-        # A batch has a context of its own, and lets go of the GIL only once: a busy thread keeps it 5 ms each time.
-        return [frame.tobytes() for frame in compressor.multi_compress_to_buffer(sections)]
+        if not sections:
+            return []
+        if not self._dictionaries:
+            self._dictionaries.append(_dictionary_for(sections))
+        try:
+            compressor: Any = self._compressors.pop()
+        except IndexError:
+            compressor = zstandard.ZstdCompressor(_LEVEL, self._dictionaries[0])
+        if len(sections) < _WORTH_A_BATCH:
+            frames = [compressor.compress(section) for section in sections]
+        else:  # a batch lets go of the GIL only once, and a busy thread keeps it for 5 ms each time
+            frames = [frame.tobytes() for frame in compressor.multi_compress_to_buffer(sections)]
+        self._compressors.append(compressor)
+        return frames
 
 
-def _contexts_for(sample: list[Raw]) -> tuple[zstandard.ZstdCompressor, zstandard.ZstdDecompressor]:
+def _dictionary_for(sample: list[Raw]) -> zstandard.ZstdCompressionDict:
     """Objects of one kind are much alike, so the first ones seen are the dictionary for all."""
     content = b"".join(memoryview(section)[: _DICTIONARY_BYTES // 4] for section in sample[:16])
     dictionary = zstandard.ZstdCompressionDict(content[:_DICTIONARY_BYTES], zstandard.DICT_TYPE_RAWCONTENT)
     dictionary.precompute_compress(level=_LEVEL)
-    return zstandard.ZstdCompressor(_LEVEL, dictionary), zstandard.ZstdDecompressor(dictionary)
+    zstandard.ZstdDecompressor(dictionary)  # prepares it for reading, which two threads must not do at once
+    return dictionary
 
 
 def _what_is_wrong(labels_json: bytes) -> str:

@@ -56,7 +56,7 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
         'Running'
         """
         steps = parse_path(path)
-        found = self._find(steps)
+        found = find_values(self, steps)
         return freeze(found if ... in steps else found[0]) if found else default
 
     def to_dict(self) -> dict[str, Any]:
@@ -70,12 +70,6 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
                 if name != "api_version":
                     self.__contains__(name)  # raises for a section that is not cached
         return decode(self.to_dict(), target, self.key)
-
-    def _find(self, steps: Steps) -> list[Any]:
-        section = str(steps[0])
-        if section not in self:
-            return []
-        return walk(msgspec.Raw(self._codec.unpack(self._sections[section])), steps, 1)
 
     def __getitem__(self, section: str) -> Any:
         if section not in self:
@@ -110,7 +104,11 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
 
     def _canonical(self, section: str) -> bytes:
         """As JSON, in which 1 is not true, and without regard to the order of keys."""
-        return _encode_sorted(_decode(self._codec.unpack(self._sections[section])))
+        text = self._codec.unpack(self._sections[section])
+        try:
+            return _encode_sorted(_decode(text))
+        except (RecursionError, msgspec.DecodeError):  # a table compares objects, and must get past every one
+            return text
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -131,6 +129,24 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
         return [("key", self.key)]
 
 
+def find_values(resource: Resource, steps: Steps) -> list[Any]:
+    """Every value at a path."""
+    section = str(steps[0])
+    if section not in resource:
+        return []
+    return walk(msgspec.Raw(resource._codec.unpack(resource._sections[section])), steps, 1)
+
+
+def packed_section(resource: Resource, section: str) -> bytes | None:
+    """As it is stored. Within one store, equal bytes mean equal content."""
+    return resource._sections.get(section)
+
+
+def raw_sections(resource: Resource) -> dict[str, Any]:
+    """The object for a JSON encoder, without decoding it."""
+    return {name: msgspec.Raw(resource._codec.unpack(packed)) for name, packed in resource._sections.items()}
+
+
 class Deleted(msgspec.Struct, frozen=True, gc=False):
     """The removal of an object, with its final state."""
 
@@ -139,3 +155,7 @@ class Deleted(msgspec.Struct, frozen=True, gc=False):
 
 
 Update = Resource | Deleted
+
+
+def state_in(update: Update) -> Resource:
+    return update.final if isinstance(update, Deleted) else update

@@ -1,34 +1,24 @@
-"""The entry point: owns the connection, and shares watches between informers."""
+"""The async Cache."""
 
 from __future__ import annotations
 
-import asyncio
-import logging
-import math
 import os
 from collections.abc import Iterable
-from time import perf_counter
-from typing import ClassVar, Self
-from weakref import WeakSet
+from typing import Self
 
 from kubernetes_asyncio.client import ApiClient
 from prometheus_client import REGISTRY, CollectorRegistry
 
-from labelcache._backoff import Backoff
-from labelcache._errors import SyncError, quoted
-from labelcache._kube.credentials import CallersCredentials, OwnCredentials, RenewHook
-from labelcache._kube.discovery import Discovery, ResourceType, UnknownResource
-from labelcache._kube.faults import Fault
-from labelcache._kube.transport import Transport
-from labelcache._metrics import Metrics
+from labelcache._errors import quoted
+from labelcache._kube.credentials import CallersCredentials, Credentials, OwnCredentials, RenewHook
+from labelcache._kube.resource_type import ResourceType
+from labelcache._runtime.arguments import policy_of, requested_scope
+from labelcache._runtime.factory import InformerFactory
 from labelcache._runtime.informer import Informer
-from labelcache._runtime.spec import Spec
-from labelcache._runtime.watch import HOPELESS, Options, Watch
+from labelcache._runtime.shared import Options
 from labelcache._runtime.wrap import Api, wrap
 from labelcache._selectors.fields import Fields
 from labelcache._selectors.selector import SelectorLike
-
-log = logging.getLogger("labelcache")
 
 
 class Cache:
@@ -40,8 +30,6 @@ class Cache:
     With no `api_client` it loads a kubeconfig or the pod's service account, and loads it again on a 401.
     With one, it borrows the client's configuration and headers, and never closes it.
     """
-
-    _instances: ClassVar[WeakSet[Cache]] = WeakSet()  # so that FakeCluster.settle() can find its clients
 
     def __init__(
         self,
@@ -62,29 +50,16 @@ class Cache:
             raise ValueError("pass an api_client, or a kubeconfig and context, not both")
         if api_client is None and on_unauthorized:
             raise ValueError("on_unauthorized renews an api_client; without one, the cache renews its own credentials")
-        _check_seconds("watch_timeout", watch_timeout, 1)
-        if max_staleness is not None:
-            _check_seconds("max_staleness", max_staleness, 1.5)  # the server times watches in whole seconds
-        if relist_interval is not None:
-            _check_seconds("relist_interval", relist_interval, 1)
-        self._options = Options(name, registry, watch_timeout, max_staleness, relist_interval)
-        self._transport = Transport(
-            OwnCredentials(kubeconfig, context)
-            if api_client is None
-            else CallersCredentials(api_client, on_unauthorized)
-        )
-        self._discovery = Discovery(self._transport)
-        self._watches: list[Watch] = []
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._closed = False
-        self._instances.add(self)
+        policy = policy_of(watch_timeout, max_staleness, relist_interval)
+        credentials: Credentials
+        if api_client is None:
+            credentials = OwnCredentials(kubeconfig, context)
+        else:
+            credentials = CallersCredentials(api_client, on_unauthorized)
+        self._factory = InformerFactory(credentials, Options(name, registry, policy))
 
     async def __aenter__(self) -> Self:
-        try:
-            await self._open()
-        except BaseException:
-            await self._transport.close()
-            raise
+        await self._factory.open()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -92,9 +67,15 @@ class Cache:
 
     @property
     def healthy(self) -> bool:
-        """Whether every informer is synced and in contact. Safe from any thread."""
-        now = perf_counter()
-        return not self._closed and all(now <= watch.lease.expires for watch in self._watches.copy())
+        """Whether every informer that has been asked for is synced and fresh. Safe from any thread."""
+        return self._factory.healthy
+
+    async def wait_for_health(self, healthy: bool = True, *, timeout: float | None = None) -> None:
+        """Wait until the property `healthy` has this value.
+
+        >>> await cache.wait_for_health(not cache.healthy)  # until it changes
+        """
+        await self._factory.wait_for_health(bool(healthy), timeout)
 
     async def informer(
         self,
@@ -107,90 +88,27 @@ class Cache:
         timeout: float | None = 60,
     ) -> Informer:
         """A synced informer for `resource`, named as for kubectl. Equal arguments share one watch."""
-        spec = Spec.of(namespace, selector, fields, metadata_only)
-        deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
-        found = await self._resolve(resource, deadline)
-        await self._open()
-        watch = next(
-            (each for each in self._watches if each.spec == spec and each.resource == found and not each.stopped), None
-        )
-        if watch is None:
-            watch = Watch(found, spec, self._transport, self._discovery, self._options, self._tasks)
-            self._watches.append(watch)
-        watch.users += 1
-        try:
-            async with asyncio.timeout_at(deadline):
-                await watch.wait_until_synced()
-        except BaseException as error:
-            await self._release(watch)
-            if isinstance(error, TimeoutError):
-                raise SyncError(f"timed out after {timeout:g} s syncing {watch.trouble()}") from None
-            raise
-        return Informer(watch, self._release)
+        scope = requested_scope(namespace, selector, fields, metadata_only)
+        return Informer(await self._factory.informer(resource, scope, timeout), self._factory)
 
     def wrap(self, api: Api) -> Api:
         """A copy of a generated API whose list calls are answered from the cache where an informer covers them.
 
         >>> v1 = cache.wrap(CoreV1Api(api_client))
         """
-        metrics = Metrics(self._options.registry, (self._options.name,), dict)
-        return wrap(api, self._transport, self._watches, metrics)
+        return wrap(api, self._factory)
 
     async def resolve(self, resource: str) -> ResourceType:
         """What a name means on this cluster. It asks once, and raises SyncError rather than wait."""
-        return await self._resolve(resource, None, patient=False)
+        return (await self._factory.resolve(resource)).type
 
     async def close(self) -> None:
         """Stop every watch and close every connection. Reads then raise."""
-        self._closed = True
-        while self._watches:
-            self._watches.pop().stop()
-        try:
-            await asyncio.gather(*self._tasks, return_exceptions=True)
-        finally:
-            await self._transport.close()
-
-    async def _open(self) -> None:
-        try:
-            await self._transport.open()
-        except Fault as fault:
-            raise SyncError(str(fault)) from None
-        if self._closed:
-            raise SyncError("the cache is closed")
-
-    async def _resolve(self, name: str, deadline: float | None, *, patient: bool = True) -> ResourceType:
-        """Waits out an outage, and waits for a CRD unless the name looks like a slip."""
-        backoff = Backoff(ceiling=2)
-        last: Fault | None = None
-        try:
-            async with asyncio.timeout_at(deadline):
-                while True:
-                    await self._open()
-                    try:
-                        return await self._discovery.resolve(name, [each.resource for each in self._watches])
-                    except Fault as fault:
-                        typo = isinstance(fault, UnknownResource) and fault.is_typo
-                        if typo or fault.reason in HOPELESS or not patient:
-                            raise SyncError(str(fault)) from None
-                        if last is None:
-                            log.warning("waiting for %s: %s", quoted(name), fault)
-                        last = fault
-                    await asyncio.sleep(backoff.delay(last.retry_after))
-        except TimeoutError:
-            cause = last or f"{self._transport.host} has not answered"
-            raise SyncError(f"timed out looking up {quoted(name)}: {cause}") from None
-
-    async def _release(self, watch: Watch) -> None:
-        watch.users -= 1
-        if not watch.users and watch in self._watches:
-            self._watches.remove(watch)
-            watch.stop()
-            await asyncio.gather(*watch.tasks, return_exceptions=True)
+        await self._factory.close()
 
     def __repr__(self) -> str:
-        return f"<Cache {self._options.name!r} with {len(self._watches)} watches>"
+        return repr(self._factory)
 
 
-def _check_seconds(name: str, value: object, least: float) -> None:
-    if not isinstance(value, int | float) or not least <= value < math.inf:
-        raise ValueError(f"{name} must be a number of seconds, at least {least}, not {quoted(value)}")
+def factory_of(cache: Cache) -> InformerFactory:
+    return cache._factory

@@ -1,33 +1,35 @@
-"""One caller's hold on a watch."""
+"""The async Informer."""
 
 from __future__ import annotations
 
-import asyncio
 import builtins
-import math
-from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, Self
 
-from labelcache._errors import WaitTimeout
 from labelcache._objects.resource import Resource
+from labelcache._runtime.caller import Caller
 from labelcache._runtime.events import EventStream
+from labelcache._runtime.factory import InformerFactory
+from labelcache._runtime.inbox import Inbox
 from labelcache._runtime.waiting import Predicate, Wait
-from labelcache._runtime.watch import Watch
-from labelcache._runtime.writes import Write, until_seen
 from labelcache._selectors.fields import Fields
 from labelcache._selectors.selector import SelectorLike
-from labelcache._store.guard import Lease
+from labelcache._store.query import Query
 from labelcache._store.reader import Reader
 
 
 class Informer(Reader):
-    """The cached objects of one resource. Get one from `Cache.informer`."""
+    """The cached objects of one resource. Get one from `Cache.informer`. In `async with`, it closes at the end."""
 
-    def __init__(self, watch: Watch, release: Callable[[Watch], Awaitable[None]]) -> None:
-        super().__init__(watch.new_guard())
-        self._watch = watch
-        self._release = release
-        self._waits: set[asyncio.Timeout] = set()
+    def __init__(self, caller: Caller, factory: InformerFactory) -> None:
+        super().__init__(caller)
+        self._caller = caller
+        self._factory = factory
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
     def events(
         self,
@@ -44,7 +46,7 @@ class Informer(Reader):
         ...     async for event in events:
         ...         print(event.type, event.object.key)
         """
-        return EventStream(self._guard, (selector, namespace, fields, owner), initial, self._watch.streams)
+        return EventStream(Inbox(self._caller, Query(selector, namespace, fields, owner), initial=initial))
 
     async def wait_for(
         self,
@@ -60,42 +62,18 @@ class Informer(Reader):
 
         >>> await pods.wait_for(lambda found: not found, "app=web")  # until they are gone
         """
-        changes = self.events(selector, namespace=namespace, fields=fields, owner=owner, initial=False)
-        with Wait(changes, predicate, timeout) as wait:
+        with Wait(self._caller, Query(selector, namespace, fields, owner), predicate, timeout) as wait:
             while (found := wait.check()) is None:
                 await wait.changed()
             return found
 
     async def wait_for_write(self, written: Any, timeout: float | None = 60) -> None:
         """Wait until reads reflect a write. `written` is the server's answer to a create, replace, patch or delete."""
-        watch = self._watch
-        write = Write.of(written, watch.resource)
-        self._guard.check()
-        try:
-            async with asyncio.timeout(timeout) as waiting:
-                self._waits.add(waiting)
-                await until_seen(watch, write)
-        except TimeoutError:
-            self._guard.check()
-            versions = ", ".join(each.version for each in watch.reflectors[:5])
-            raise WaitTimeout(
-                f"timed out after {timeout:g} s waiting for {write}; last saw version {versions} of {watch.trouble()}"
-            ) from None
-        finally:
-            self._waits.discard(waiting)
-        self._guard.check()
+        await self._caller.wait_for_write(written, timeout)
 
     async def close(self) -> None:
-        """Give up this hold: reads raise and event streams end. The watch stops with its last informer."""
-        if self._guard.lease is self._watch.lease:
-            self._guard.lease = Lease(-math.inf, f"the informer for {self._watch.resource} is closed".__str__)
-            for stream in list(self._watch.streams):
-                if stream.guard is self._guard:
-                    stream.close()
-            for waiting in self._waits:
-                if not waiting.expired():
-                    waiting.reschedule(0)
-            await self._release(self._watch)
+        """End this informer, and its views, streams, waits and indexes. The watch stops with its last informer."""
+        await self._factory.release(self._caller)
 
     def __repr__(self) -> str:
-        return f"<Informer for {self._watch.resource}>"
+        return repr(self._caller)

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
-import math
 from collections.abc import Callable
-from contextlib import suppress
-from time import perf_counter
 from typing import Self
 
+from labelcache._clock import now
 from labelcache._errors import WaitTimeout, quoted
 from labelcache._objects.resource import Resource
-from labelcache._runtime.events import EventStream
-from labelcache._selectors.selector import Selector
-from labelcache._store.query import compile_query, list_objects
+from labelcache._runtime.caller import Caller, deadline_in
+from labelcache._runtime.inbox import Inbox
+from labelcache._selectors.selector import selector_from
+from labelcache._store.query import Query, list_objects
 
 Predicate = Callable[[list[Resource]], object]
 
 
 class Wait:
-    def __init__(self, changes: EventStream, predicate: Predicate, timeout: float | None) -> None:
-        self._changes = changes
+    def __init__(self, caller: Caller, query: Query, predicate: Predicate, timeout: float | None) -> None:
+        self._caller = caller
+        self._query = query
+        self._changes = Inbox(caller, query, initial=False)
         self._predicate = predicate
-        self._timeout = math.inf if timeout is None else timeout
-        self._deadline = perf_counter() + self._timeout
+        self._timeout = timeout
+        self._deadline = deadline_in(timeout)
 
     def __enter__(self) -> Self:
         self._changes.open()
@@ -35,27 +35,26 @@ class Wait:
 
     def check(self) -> list[Resource] | None:
         """The list, if the predicate is true of it."""
-        guard, query = self._changes.guard, self._changes.query
         self._changes.skip_unread()
-        found = guard.read("list", list_objects, query, len)
+        found = self._caller.read("list", list_objects, self._query, len)
         if inspect.iscoroutine(verdict := self._predicate(found)):
             verdict.close()
             raise TypeError("the predicate must be a plain function, not a coroutine function")
         if verdict:
             return found
-        if perf_counter() < self._deadline:
-            return None
-        awaited = getattr(self._predicate, "__qualname__", "a predicate")
-        asked = quoted(str(Selector._from(compile_query(guard.table, query))), 200)
-        seen = "".join(f", {each.key!r}" for each in found[:5]) + (", ..." if found[5:] else "")
-        raise WaitTimeout(
-            f"timed out after {self._timeout:g} s waiting for {awaited} "
-            f"on {guard.table.scope.resource} matching {asked}; last saw {len(found):,} objects{seen}"
-        )
+        if now() >= self._deadline:
+            raise self._timed_out(found)
+        return None
 
     async def changed(self) -> None:
-        """Until `check` may go differently: after a change, at the deadline, or when the cache would go stale."""
-        left = min(self._deadline, self._changes.guard.lease.expires) - perf_counter()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(None if left == math.inf else max(left, 0)):
-                await self._changes.wait()
+        """Until `check` may go differently."""
+        await self._changes.wait(while_fresh=True, deadline=self._deadline)
+
+    def _timed_out(self, found: list[Resource]) -> WaitTimeout:
+        awaited = getattr(self._predicate, "__qualname__", "a predicate")
+        asked = quoted(str(selector_from(self._changes.terms)), 200)
+        seen = "".join(f", {each.key!r}" for each in found[:5]) + (", ..." if found[5:] else "")
+        return WaitTimeout(
+            f"timed out after {self._timeout:g} s waiting for {awaited} "
+            f"on {self._caller.shared.resource} matching {asked}; last saw {len(found):,} objects{seen}"
+        )

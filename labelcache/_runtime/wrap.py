@@ -11,26 +11,25 @@ import copy
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
 
 from kubernetes_asyncio import client as generated
 
 from labelcache._errors import LabelCacheError, ScopeError, quoted
 from labelcache._kube.stream import SLICE
-from labelcache._kube.transport import Transport
 from labelcache._metrics import Metrics
 from labelcache._objects.models import builder
 from labelcache._objects.resource import Resource
-from labelcache._runtime.unseen import UnseenWrites
-from labelcache._runtime.watch import Watch
-from labelcache._runtime.writes import Write
+from labelcache._runtime.caller import Caller
+from labelcache._runtime.factory import InformerFactory
+from labelcache._runtime.shared import SharedInformer
+from labelcache._runtime.write import Write
 from labelcache._selectors.fields import parse_fields
-from labelcache._selectors.requirement import Requirement, Term
-from labelcache._store.query import Query, compile_query, list_objects
+from labelcache._selectors.requirement import Requirement, Term, Terms
+from labelcache._selectors.selector import terms_of
+from labelcache._store.contents import Contents
+from labelcache._store.query import Query, list_objects
 
 Api = TypeVar("Api")
-
-_unseen_writes: WeakKeyDictionary[Watch, UnseenWrites] = WeakKeyDictionary()  # shared by all wrappers
 
 
 class _Route(NamedTuple):
@@ -55,27 +54,27 @@ class _Route(NamedTuple):
         return cls(group, version, namespace, parts[0], len(parts) == 1)
 
 
-def wrap(api: Api, transport: Transport, watches: list[Watch], metrics: Metrics) -> Api:
+def wrap(api: Api, factory: InformerFactory) -> Api:
     client = getattr(api, "api_client", None)
     if isinstance(client, _CachingClient):
         client = client.wrapped
     if not isinstance(client, generated.ApiClient):
         raise TypeError(f"wrap() takes a kubernetes_asyncio API, such as CoreV1Api(api_client), not {quoted(api)}")
-    if transport.host and not transport.is_for(client):
+    login = factory.login
+    if login.host and not login.is_for(client):
         raise ScopeError(
-            f"this API's client is for another server, or impersonates another user, than the cache on {transport.host}"
+            f"this API's client is for another server, or impersonates another user, than the cache on {login.host}"
         )
     wrapped: Any = copy.copy(api)
-    wrapped.api_client = _CachingClient(client, transport, watches, metrics)
+    wrapped.api_client = _CachingClient(client, factory)
     return wrapped  # type: ignore[no-any-return]
 
 
 class _CachingClient:
-    def __init__(self, wrapped: Any, transport: Transport, watches: list[Watch], metrics: Metrics) -> None:
+    def __init__(self, wrapped: Any, factory: InformerFactory) -> None:
         self.wrapped = wrapped
-        self._transport = transport
-        self._watches = watches
-        self._metrics = metrics
+        self._factory = factory
+        self._metrics = Metrics(factory.options.registry, (factory.options.name,), dict)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__dict__.get("wrapped"), name)
@@ -102,23 +101,28 @@ class _CachingClient:
             and options.get("_return_http_data_only")
             and not options.get("_request_auth")
         ):
-            asked = arguments.get("labelSelector", ""), route.namespace, arguments.get("fieldSelector") or None, None
+            asked = Query(arguments.get("labelSelector", ""), route.namespace, arguments.get("fieldSelector") or None)
             return self._list(route, asked, options["response_types_map"][200], ask_server)
         return ask_server()
 
     async def _list(self, route: _Route, query: Query, type_name: str, ask_server: Callable[[], Awaitable[Any]]) -> Any:
-        for watch in self._watches.copy() if self._transport.is_for(self.wrapped) else ():
-            resource = watch.resource
+        for shared in self._informers() if self._factory.login.is_for(self.wrapped) else ():
+            resource = shared.resource
             if (resource.group, resource.version, resource.plural) != (route.group, route.version, route.plural):
                 continue
             try:
-                if not _covers(watch, query) or not await _unseen(watch).are_seen(watch):
+                terms = shared.table.read(_terms_if_covered, query)
+                if not terms or not await shared.writes.catch_up_with_noted(terms):
                     continue
-                found = watch.new_guard().read("list", list_objects, query, len)
+                progress = shared.freshness.progress(route.namespace if shared.table.scope.namespaces else None)
+                if progress.interrupted:
+                    continue
+                caller = Caller(shared, self._factory.process, metered=self._factory.options.registry is not None)
+                found = caller.read("list", list_objects, query, len)
             except LabelCacheError:  # stale, or a bad selector, which the server will refuse in its own way
                 continue
             self._count(route, "cache")
-            return await _as_the_server_would(found, watch, route.namespace, type_name)
+            return await _as_the_server_would(found, shared, progress.version, type_name)
         return await ask_server()
 
     async def _write(self, route: _Route, ask_server: Callable[[], Awaitable[Any]]) -> Any:
@@ -135,35 +139,31 @@ class _CachingClient:
         return answer
 
     def _note(self, route: _Route, answer: Any) -> None:
-        for watch in self._watches:
+        for shared in self._informers():
             # In any group, since both groups of events share their objects.
-            if watch.resource.plural == ("pods" if route.plural == "bindings" else route.plural):
+            if shared.resource.plural == ("pods" if route.plural == "bindings" else route.plural):
                 try:
-                    write = Write.of(answer, watch.resource)
+                    write = Write.of(answer, shared.resource)
                 except LabelCacheError:  # an eviction, a scale, a raw response or no answer at all
                     write = Write()
-                _unseen(watch).note(watch, replace(write, namespace=write.namespace or route.namespace))
+                shared.writes.note(replace(write, namespace=write.namespace or route.namespace))
+
+    def _informers(self) -> list[SharedInformer]:
+        return [] if self._factory.process.is_parent else self._factory.shared
 
     def _count(self, route: _Route, source: str) -> None:
         self._metrics.count("wrapped_calls", f"{route.plural}.{route.group}".rstrip("."), source)
 
 
-def _unseen(watch: Watch) -> UnseenWrites:
-    return _unseen_writes.get(watch) or _unseen_writes.setdefault(watch, UnseenWrites())
-
-
-def _covers(watch: Watch, query: Query) -> bool:
-    """Whether the watch holds, whole, every object that the server would give."""
-    table = watch.table
-    _, namespace, fields, _ = query
-    if watch.spec.metadata_only or (watch.spec.namespaces and not namespace):
-        return False
-    if any(each.broke_at for each in watch.reflectors):
-        return False
-    if any(name not in table.scope.fields for name, _, _ in parse_fields(fields)):
-        return False
-    (term,), (scope,) = compile_query(table, query), watch.selector._terms
-    return all(_implies(term, needed) for needed in scope)
+def _terms_if_covered(contents: Contents, query: Query) -> Terms | None:
+    """The query's requirements, if the table holds, whole, every object that the server would give for it."""
+    scope = contents.scope
+    if scope.metadata_only or (scope.namespaces and not query.namespace):
+        return None
+    if any(name not in scope.fields for name, _, _ in parse_fields(query.fields)):
+        return None
+    (asked,), (covered,) = query.terms(contents), terms_of(scope.selector)
+    return (asked,) if all(_implies(asked, needed) for needed in covered) else None
 
 
 def _implies(term: Term, needed: Requirement) -> bool:
@@ -176,11 +176,10 @@ def _implies(term: Term, needed: Requirement) -> bool:
     )
 
 
-async def _as_the_server_would(found: list[Resource], watch: Watch, namespace: str, type_name: str) -> Any:
-    reflector = next(each for each in watch.reflectors if each.collection.namespace in (None, namespace))
-    list_kind, custom = reflector.collection.list_kind, reflector.collection.is_custom
-    metadata = {"resourceVersion": reflector.version} | ({"continue": ""} if custom else {})
-    envelope = {"kind": list_kind, "apiVersion": watch.resource.api_version, "metadata": metadata}
+async def _as_the_server_would(found: list[Resource], shared: SharedInformer, version: str, type_name: str) -> Any:
+    list_kind, custom = shared.list_form
+    metadata = {"resourceVersion": version} | ({"continue": ""} if custom else {})
+    envelope = {"kind": list_kind, "apiVersion": shared.resource.api_version, "metadata": metadata}
     model = getattr(generated, type_name, None)  # CustomObjectsApi gives dicts
     build = builder(getattr(generated, model.openapi_types["items"][len("list[") : -1])) if model else None
     items = []

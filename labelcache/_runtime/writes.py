@@ -1,181 +1,229 @@
-"""Read-your-writes: waits until a watch has got past a write.
+"""Read-your-writes, for `wait_for_write` and for `wrap`: whether a table has got past a write.
 
-A write in the watch's scope produces an event, so it is enough to wait for its resourceVersion. One outside the scope
-produces none, yet the watch may still owe earlier events about the object. To find out, a second, short watch replays
-the object's history from where the first has got to.
+A write in the table's scope makes an event, so it is enough to wait for its version. One outside the scope makes
+none, yet the watch may still owe earlier events about the object. To find out, a second, short watch replays that
+object's history. Where that cannot be done, proof of freshness from after the write settles it.
 """
 
 from __future__ import annotations
 
 import asyncio
-from dataclasses import dataclass, replace
-from typing import Any
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from contextlib import aclosing, contextmanager, suppress
+from dataclasses import replace
+from typing import NamedTuple
 
-from labelcache._backoff import Backoff
-from labelcache._errors import ObjectError, quoted
-from labelcache._kube.collection import precedes
-from labelcache._kube.discovery import ResourceType
+from labelcache._clock import now
 from labelcache._kube.faults import Fault
 from labelcache._kube.reflector import Reflector
+from labelcache._kube.versions import has_reached, is_number
 from labelcache._objects.codec import Codec, sections_of
-from labelcache._objects.resource import Deleted, Resource, Update
-from labelcache._objects.wire import kind_of_model, to_wire
-from labelcache._runtime.watch import Watch
-from labelcache._selectors.fields import format_fields
+from labelcache._objects.resource import Deleted, Resource, Update, state_in
+from labelcache._runtime.freshness import Freshness, Namespace
+from labelcache._runtime.write import Write
+from labelcache._selectors.requirement import EVERYTHING, NAMESPACE, Terms, one_of
+from labelcache._store.contents import Contents
+from labelcache._store.table import Table
+from labelcache._tasks import Tasks
+from labelcache._wakeup import Wakeup, until
+
+_USUAL_LAG = 0.05
+_REMOVALS_KEPT = 1024
+_MOST_NOTED = 100
+_MOST_FOLLOWED = 10
 
 
-@dataclass(frozen=True)
-class Write:
-    """What is known of a write. With nothing known, it stands for every write so far."""
+class _Removal(NamedTuple):
+    """Lets a wait for a deletion tell one that has been seen from one that is still to come."""
 
-    name: str = ""
-    namespace: str = ""
-    version: str = ""
-    removed_uid: str = ""
-    body: dict[str, Any] | None = None
-
-    @classmethod
-    def of(cls, written: Any, resource: ResourceType) -> Write:
-        """From what the server answered to it."""
-        body = to_wire(written)
-        metadata, details = body.get("metadata") or {}, body.get("details") or {}
-        kind = body.get("kind") or kind_of_model(written) or resource.kind
-        group = str(body.get("apiVersion") or resource.api_version).rpartition("/")[0]
-        if kind == "Status":
-            if body.get("status") == "Failure":
-                raise ObjectError("this Status reports a failure: there is no write to wait for")
-            kind, group = (details.get("kind"), details.get("group") or "") if details else (None, resource.group)
-            if kind in (None, resource.plural, resource.kind) and group == resource.group:
-                return cls(details.get("name") or "", removed_uid=details.get("uid") or "")
-        if group != resource.group or kind not in (resource.kind, f"{resource.kind}List"):
-            raise ObjectError(
-                f"the write is of {quoted(f'{kind}.{group}'.rstrip('.'))}, but this informer has {resource}"
-            )
-        if kind != resource.kind:
-            return cls()  # a deleted collection
-        version = metadata.get("resourceVersion") or metadata.get("resource_version")
-        if not version or not isinstance(version, str):
-            raise ObjectError("the object has no resourceVersion; pass what the server answered, not what you sent")
-        name, namespace = metadata.get("name") or "", metadata.get("namespace") or ""
-        # Taking off the last finalizer deletes the object, but is answered with its previous version.
-        held_back = metadata.get("finalizers") or metadata.get("deletionGracePeriodSeconds")
-        if metadata.get("deletionTimestamp") and not held_back and not (body.get("spec") or {}).get("finalizers"):
-            return cls(name, namespace, removed_uid=metadata.get("uid") or "")
-        return cls(name, namespace, version, body=body if name and "resourceVersion" in metadata else None)
-
-    @property
-    def key(self) -> str:
-        return f"{self.namespace}/{self.name}".lstrip("/")
-
-    def __str__(self) -> str:
-        what = quoted(self.key, 320) if self.name else "a write"
-        return f"the deletion of {what}" if self.removed_uid else f"{what} at version {self.version or 'unknown'}"
-
-    def is_reached_by(self, update: Update) -> bool:
-        if self.removed_uid:
-            return isinstance(update, Deleted) and update.final.uid == self.removed_uid
-        return precedes(_state(update).resource_version, self.version) is False
+    namespace: str
+    after_version: str
 
 
-def is_seen(watch: Watch, write: Write) -> bool:
-    """As far as can be told without asking the server."""
-    if write.removed_uid in watch.removals and not watch.reflectors[0].collection.filtered:
-        return True
-    return all(_has_reached(each, write.version) for each in _concerned(watch, write)) or _holds_version(watch, write)
+class Followed:
+    """A write, and what has been found out about it."""
+
+    def __init__(self, tracker: WriteTracker, write: Write, *, was_held: bool) -> None:
+        self.write = write
+        self.moment = now()  # it was made before this
+        self.terms: Terms = ((one_of(NAMESPACE, [write.namespace]),),) if write.namespace else EVERYTHING
+        self.was_held = was_held  # it deletes an object that the table had
+        self.needed_version = write.version  # the watch has nothing more to tell of it after this
+        self.inquiry: asyncio.Task[None] | None = None
+        self._tracker = tracker
+
+    def is_seen(self) -> bool:
+        return self._tracker.has_seen(self)
+
+    def drop(self) -> None:
+        if self.inquiry:
+            self.inquiry.cancel()
 
 
-async def until_seen(watch: Watch, write: Write) -> None:
-    if write.removed_uid:
-        with watch.table.lock:
-            watch.table.settle()
-            # A Status does not say in which namespace.
-            places = (replace(write, namespace=each) for each in watch.table.index.namespaces.postings)
-            held = next((each for each in places if _holds_uid(watch, each)), None)
-        if held:
-            write = held
-            await watch.until(lambda: not _holds_uid(watch, write))
-            if not watch.reflectors[0].collection.filtered:
-                return
-    if not is_seen(watch, write):
-        await asyncio.gather(*(_until_seen_by(watch, each, write) for each in _concerned(watch, write)))
+class WriteTracker:
+    def __init__(
+        self,
+        table: Table,
+        freshness: Freshness,
+        reflectors: Mapping[Namespace, Reflector],
+        progressed: Wakeup,
+        tasks: Tasks,
+    ) -> None:
+        self._table = table
+        self._freshness = freshness
+        self._reflectors = reflectors
+        self._progressed = progressed
+        self._tasks = tasks
+        self._codec = Codec()
+        self._removals: OrderedDict[str, _Removal] = OrderedDict()  # the latest, by uid
+        self._noted: list[Followed] = []  # made through `wrap`, oldest first
 
+    def note_removals(self, updates: list[Update], after_version: str) -> None:
+        for update in updates:
+            if type(update) is Deleted:
+                self._removals[update.final.uid] = _Removal(update.final.namespace or "", after_version)
+                if len(self._removals) > _REMOVALS_KEPT:
+                    self._removals.popitem(last=False)
 
-async def _until_seen_by(watch: Watch, reflector: Reflector, write: Write) -> None:
-    await watch.until(lambda: reflector.version)
-    owed = write.version if write.version and _makes_an_event(watch, reflector, write) else None
-    backoff = Backoff(ceiling=2)
-    while owed is None and not watch.stopped and not _has_reached(reflector, write.version):
-        retry_after = 0.0
+    @contextmanager
+    def following(self, write: Write) -> Iterator[Followed]:
+        """While this lasts, whatever requests it takes are made for the write to be seen."""
+        followed = self._locate(write)
         try:
-            if not reflector.broke_at:
-                owed = await (_replay(watch, reflector, write) if write.name else _catch_up(reflector))
-        except Fault as fault:
-            retry_after = fault.retry_after
-            if fault.reason in ("forbidden", "expired"):
-                write = Write(version=write.version)
-        if owed is None:
-            await asyncio.sleep(backoff.delay(retry_after))
-    if owed:
-        await watch.until(lambda: _has_reached(reflector, owed) or _holds_version(watch, write))
+            if not followed.is_seen():
+                self._inquire(followed)
+            yield followed
+        finally:
+            followed.drop()
 
+    def note(self, write: Write) -> None:
+        """A write made through `wrap`. It is followed up, which can take a request, only once a list depends on it."""
+        self._noted.append(self._locate(write))
+        if len(self._noted) > _MOST_NOTED:
+            self._thin_out()
 
-def _concerned(watch: Watch, write: Write) -> list[Reflector]:
-    removal = watch.removals.get(write.removed_uid)
-    namespace = removal.namespace if removal else write.namespace
-    return [each for each in watch.reflectors if not namespace or each.collection.namespace in (None, namespace)]
+    async def catch_up_with_noted(self, terms: Terms) -> bool:
+        """Returns whether it did. It waits only for a moment: past that, the server is the quicker way."""
+        if self._noted:
+            self._thin_out()
+        if not self._noted:
+            return True
+        asked = set(self._freshness.concerned(terms))
+        awaited = [each for each in self._noted if asked.intersection(self._freshness.concerned(each.terms))]
+        for each in awaited:
+            self._inquire(each)
+        deadline = self._noted[-1].moment + _USUAL_LAG
 
+        def are_seen() -> bool:
+            return all(each.is_seen() for each in awaited)
 
-def _has_reached(reflector: Reflector, version: str) -> bool:
-    """After a broken connection, a higher version proves nothing until a probe has ruled out a restored etcd."""
-    return bool(version) and not reflector.broke_at and precedes(reflector.version, version) is False
+        await until(lambda: are_seen() or now() >= deadline, self._progressed, look_again=lambda: deadline)
+        return are_seen()
 
+    def has_seen(self, followed: Followed) -> bool:
+        write = followed.write
+        if write.removed_uid:
+            # With a selector, the object may only have left it, and have come back before it was deleted.
+            is_gone = write.removed_uid in self._removals or (followed.was_held and not self._holds_uid(write))
+            if is_gone and not self._table.scope.filtered:
+                return True
+        if all(self._is_past(each, followed) for each in self._freshness.concerned(followed.terms)):
+            return True
+        held = self._held(write.key) if write.version else None  # the quickest sign where versions are opaque
+        return held is not None and held.resource_version == write.version
 
-def _makes_an_event(watch: Watch, reflector: Reflector, write: Write) -> bool:
-    if not reflector.collection.filtered:
-        return bool(write.namespace) or reflector.collection.namespace is None
-    return write.body is not None and watch.selector.matches(watch.table.codec.pack([sections_of(write.body)])[0])
+    def _is_past(self, namespace: Namespace, followed: Followed) -> bool:
+        progress = self._freshness.progress(namespace)
+        if progress.as_of >= followed.moment:
+            return True
+        # After a broken connection, a higher version proves nothing until a probe has ruled out a restored etcd.
+        return not progress.interrupted and has_reached(progress.version, followed.needed_version)
 
+    def _locate(self, write: Write) -> Followed:
+        """The Status that answers a deletion does not say in which namespace."""
+        if not write.removed_uid:
+            return Followed(self, write, was_held=False)
+        if removal := self._removals.get(write.removed_uid):
+            write = replace(write, namespace=removal.namespace)
+        held = self._table.read(_find_removed, write)
+        return Followed(self, replace(write, namespace=held.namespace or "") if held else write, was_held=bool(held))
 
-async def _replay(watch: Watch, reflector: Reflector, write: Write) -> str | None:
-    """The version of the last event that the reflector owes about the object; "" if none, None to ask again."""
-    by_name = format_fields([("metadata.name", (write.name,), False)])
-    unfiltered = replace(reflector.collection, labels="", fields=by_name, codec=Codec())
-    removal = watch.removals.get(write.removed_uid)
-    owed, inside = "", dict[str, bool]()
-    async with unfiltered.watch(removal.after_version if removal else reflector.version, 1) as batches:
-        async for batch in batches:
-            for update in batch.updates:
-                state = _state(update)
-                was_inside = inside.get(state.key, watch.table.get(state.key) is not None)
-                inside[state.key] = update is state and watch.selector.matches(state)
+    def _thin_out(self) -> None:
+        noted, self._noted = self._noted, []
+        for each in noted:
+            if each.is_seen():
+                each.drop()
+            else:
+                self._noted.append(each)
+        if len(self._noted) > _MOST_FOLLOWED:  # one wait for everything stands in for them all
+            for each in self._noted:
+                each.drop()
+            namespaces = {each.write.namespace for each in self._noted}
+            self._noted = [self._locate(Write(namespace=namespaces.pop() if len(namespaces) == 1 else ""))]
+
+    # Asking the server
+
+    def _inquire(self, followed: Followed) -> None:
+        if not followed.inquiry and not self._will_show(followed):
+            followed.inquiry = self._tasks.spawn(self._find_out(followed))
+
+    def _will_show(self, followed: Followed) -> bool:
+        """Whether the watch is sure to bring an event by which the write can be told."""
+        write, scope = followed.write, self._table.scope
+        if write.removed_uid:
+            return followed.was_held and not scope.filtered
+        if not is_number(write.version) or len(self._freshness.concerned(followed.terms)) != 1:
+            return False
+        if not scope.filtered:
+            return bool(write.namespace) or scope.namespaces is None
+        return write.body is not None and scope.selector.matches(self._codec.pack([sections_of(write.body)])[0])
+
+    async def _find_out(self, followed: Followed) -> None:
+        write, concerned = followed.write, list(self._freshness.concerned(followed.terms))
+        has_history = is_number(write.version) or followed.was_held or write.removed_uid in self._removals
+        if write.name and has_history and len(concerned) == 1:
+            with suppress(Fault):
+                if await self._replay(concerned[0], followed):
+                    self._progressed.set()
+                    return
+        else:
+            await asyncio.sleep(_USUAL_LAG)  # the watch often settles it by itself
+        if not followed.is_seen():
+            for namespace in concerned:
+                self._reflectors[namespace].want_proof(followed.moment)
+
+    async def _replay(self, namespace: Namespace, followed: Followed) -> bool:
+        """Find the last event about the object that the watch owes. Returns whether the history got as far as that."""
+        write, progress = followed.write, self._freshness.progress(namespace)
+        if progress.interrupted or progress.must_list:
+            return False
+        removal = self._removals.get(write.removed_uid)
+        owed = since = removal.after_version if removal else progress.version
+        inside: dict[str, bool] = {}
+        async with aclosing(self._reflectors[namespace].history(write.name, since)) as updates:
+            async for update in updates:
+                state = state_in(update)
+                was_inside = inside.get(state.key, self._held(state.key) is not None)
+                inside[state.key] = update is state and self._table.scope.selector.matches(state)
                 if was_inside or inside[state.key]:
                     owed = state.resource_version
                 if write.is_reached_by(update):
-                    return owed
-    # A deletion that does not show is one that the reflector has passed, or in a namespace that it does not watch.
-    return owed if write.removed_uid or not write.version else None
+                    followed.needed_version = owed
+                    return is_number(owed)
+        return False
+
+    def _held(self, key: str) -> Resource | None:
+        return self._table.read(Contents.get, key)
+
+    def _holds_uid(self, write: Write) -> bool:
+        held = self._held(write.key)
+        return held is not None and held.uid == write.removed_uid
 
 
-async def _catch_up(reflector: Reflector) -> str:
-    """The version of the last event that the reflector owes about anything, or ""."""
-    collection, owed = reflector.collection, ""
-    await collection.probe(collection.patience)  # a consistent read, which waits for the server's own cache
-    async with collection.watch(reflector.version, 1) as batches:
-        async for batch in batches:
-            owed = _state(batch.updates[-1]).resource_version if batch.updates else owed
-    return owed
-
-
-def _holds_uid(watch: Watch, write: Write) -> bool:
-    held = watch.table.get(write.key)
-    return held is not None and held.uid == write.removed_uid
-
-
-def _holds_version(watch: Watch, write: Write) -> bool:
-    """The only sign where versions are opaque."""
-    held = watch.table.get(write.key)
-    return held is not None and held.resource_version == write.version
-
-
-def _state(update: Update) -> Resource:
-    return update.final if isinstance(update, Deleted) else update
+def _find_removed(contents: Contents, write: Write) -> Resource | None:
+    for namespace in [write.namespace] if write.namespace else contents.index.namespaces.postings:
+        held = contents.get(f"{namespace}/{write.name}".lstrip("/"))
+        if held is not None and held.uid == write.removed_uid:
+            return held
+    return None

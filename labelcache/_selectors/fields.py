@@ -8,7 +8,7 @@ from typing import Any
 
 from labelcache._errors import ObjectError, SelectorError, quoted
 from labelcache._objects.paths import parse_path
-from labelcache._objects.resource import Resource
+from labelcache._objects.resource import Resource, find_values
 from labelcache._selectors.parser import MAX_LENGTH
 from labelcache._selectors.requirement import NAME, NAMESPACE, UID, Field, Joint, Key
 
@@ -112,9 +112,9 @@ def values_of(key: Key, resource: Resource) -> tuple[str, ...]:
     if isinstance(key, Joint):
         return key.join(lambda part: values_of(part, resource))
     assert isinstance(key, Field), "only its table knows a custom index"
-    values = as_strings(resource._find(parse_path(key.path)))
+    values = as_strings(find_values(resource, parse_path(key.path)))
     if key.fallback and not any(values):
-        values = as_strings(resource._find(parse_path(key.fallback)))
+        values = as_strings(find_values(resource, parse_path(key.fallback)))
     return values or (() if key.default is None else (key.default,))
 
 

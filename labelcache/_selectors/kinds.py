@@ -7,7 +7,7 @@ from typing import Any
 
 from labelcache._errors import SelectorError, quoted
 from labelcache._objects.paths import Steps, parse_path, walk
-from labelcache._objects.resource import Resource
+from labelcache._objects.resource import Resource, find_values
 from labelcache._objects.wire import is_model, kind_of_model, to_wire
 from labelcache._selectors.requirement import NAMESPACE, Terms, one_of
 from labelcache._selectors.structured import labels_term, parse_structure
@@ -76,7 +76,7 @@ def document_of(obj: Any) -> Resource | dict[str, Any]:
 
 def find(document: Resource | dict[str, Any], steps: Steps) -> list[Any]:
     if isinstance(document, Resource):
-        return document._find(steps)
+        return find_values(document, steps)
     # A model's to_dict() spells its keys in snake_case.
     snake = tuple(re.sub("[A-Z]", r"_\g<0>", step).lower() if isinstance(step, str) else step for step in steps)
     return walk(document, steps) or walk(document, snake)

@@ -29,9 +29,10 @@ class Field(Struct, frozen=True, gc=False, cache_hash=True):
 
 
 class Custom(Struct, frozen=True, gc=False):
-    """A key whose values come from an index that the user added."""
+    """A key whose values come from an index that the user added. `serial` tells it from others that had its name."""
 
     name: str
+    serial: int
 
     def __str__(self) -> str:
         return f"@{self.name}"
@@ -100,6 +101,7 @@ class Requirement(Struct, frozen=True, gc=False):
 
 Term = tuple[Requirement, ...]
 Terms = tuple[Term, ...]
+EVERYTHING: Terms = ((),)
 Lookup = Callable[[Key], Collection[str]]  # an object's values for a key that is not a label
 
 
@@ -109,6 +111,22 @@ def term_holds(term: Term, labels: Mapping[str, str], lookup: Lookup) -> bool:
         if not requirement.holds(((labels[key],) if key in labels else ()) if type(key) is str else lookup(key)):
             return False
     return True
+
+
+def keys_beyond_labels(terms: Terms) -> set[Key]:
+    return {each.key for term in terms for each in term if not isinstance(each.key, str)}
+
+
+def namespaces_within(terms: Terms, candidates: Collection[str]) -> set[str]:
+    """Those of the candidates in which an object could match."""
+    found: set[str] = set()
+    for term in terms:
+        tests = [each for each in term if each.key == NAMESPACE]
+        named = [each.values for each in tests if isinstance(each.values, frozenset) and not each.negated]
+        for namespace in named[0] if named else candidates:
+            if namespace in candidates and all(each.holds((namespace,)) for each in tests):
+                found.add(namespace)
+    return found
 
 
 def one_of(key: Key, values: Collection[str], negated: bool = False) -> Requirement:

@@ -26,9 +26,6 @@ class _Model(Protocol):
     def to_dict(self) -> Any: ...
 
 
-SelectorLike: TypeAlias = "Selector | str | Mapping[str, Any] | Sequence[Any] | _Model"
-
-
 class Selector:
     """An immutable, hashable description of a set of objects.
 
@@ -138,6 +135,14 @@ class Selector:
 
     def __repr__(self) -> str:
         return f"Selector({str(self)!r})"
+
+
+SelectorLike: TypeAlias = Selector | str | Mapping[str, Any] | Sequence[Any] | _Model
+"""What counts as a selector: text, a mapping of labels, or a LabelSelector or node selector terms."""
+
+
+def selector_from(terms: Terms) -> Selector:
+    return Selector._from(terms)
 
 
 def terms_of(selector: SelectorLike) -> Terms:

@@ -1,24 +1,27 @@
-"""Indexes on values that have to be read or computed from an object: fields, owners and users' own."""
+"""Columns of values that have to be read or computed from an object: fields, owners and users' own."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from pyroaring import BitMap
-
-from labelcache._errors import LabelCacheError, ObjectError, SelectorError, origin, quoted
+from labelcache._errors import LabelCacheError, ObjectError, SelectorError, is_interruption, origin, quoted
 from labelcache._objects.paths import parse_path
-from labelcache._objects.resource import Resource
-from labelcache._selectors.fields import as_strings, is_field_name, values_of
-from labelcache._selectors.requirement import Custom, Field, Joint, Key
+from labelcache._objects.resource import Resource, find_values, packed_section
+from labelcache._selectors.fields import as_strings, is_field_name
+from labelcache._selectors.requirement import Custom
 from labelcache._store.index import Column
 from labelcache._store.scope import Scope
 
 Extractor = Callable[[Resource], Any]
 
-_JOINT_KEYS_KEPT = 16
+
+def extractor(source: str | Extractor, scope: Scope) -> Extractor:
+    if callable(source):
+        return source
+    scope.check_path(source)
+    steps = parse_path(source)
+    return lambda resource: find_values(resource, steps)
 
 
 class Failures(dict[int, str]):
@@ -28,6 +31,8 @@ class Failures(dict[int, str]):
         self._what = what
 
     def record(self, row: int, resource: Resource, error: Exception) -> None:
+        if is_interruption(error):  # no fault of the object's, and meant for the caller
+            raise error
         cause = error if isinstance(error, LabelCacheError) else origin(error)
         self[row] = f"{quoted(resource.key, 320)}: {cause}"
 
@@ -37,25 +42,32 @@ class Failures(dict[int, str]):
             raise ObjectError(f"{self._what} failed on {next(iter(self.values()))}{others}")
 
 
+class Recipe(NamedTuple):
+    """How a derived column gets its values."""
+
+    what: str  # for messages
+    extract: Extractor
+    section: str | None = None  # the only one that the values depend on, where that is known
+
+
 class DerivedColumn(Column):
     """Remembers each row's values, so that removing a row never depends on the function giving them again."""
 
-    __slots__ = ("_extract", "_section", "by_row", "failures")
+    __slots__ = ("by_row", "failures", "recipe")
 
-    def __init__(self, what: str, extract: Extractor, section: str | None = None) -> None:
+    def __init__(self, recipe: Recipe) -> None:
         super().__init__()
+        self.recipe = recipe
         self.by_row: dict[int, tuple[str, ...]] = {}
-        self.failures = Failures(what)
-        self._extract = extract
-        self._section = section  # the only one that the values depend on, where that is known
+        self.failures = Failures(recipe.what)
 
     def put(self, row: int, resource: Resource, old: Resource | None = None) -> bool:
         """Returns whether the row's values changed."""
-        section = self._section
-        if old is not None and section and old._sections.get(section) == resource._sections.get(section):
+        _, extract, section = self.recipe
+        if old is not None and section and packed_section(old, section) == packed_section(resource, section):
             return False
         try:
-            values = as_strings(self._extract(resource))
+            values = as_strings(extract(resource))
         except Exception as error:
             self.drop(row)
             self.failures.record(row, resource, error)
@@ -76,51 +88,16 @@ class DerivedColumn(Column):
             self.remove(value, row)
 
 
-class DerivedIndex(dict[Key, DerivedColumn]):
-    """A table's derived columns. Building one is O(n)."""
+class CustomIndex(NamedTuple):
+    """An index that users added. It lasts while it has an owner."""
 
-    def __init__(self, rows: BitMap, objects: list[Resource], in_use: Container[Key]) -> None:
-        self.custom: dict[str, str | Extractor] = {}  # what each added index was made from
-        self._rows = rows
-        self._objects = objects
-        self._in_use = in_use
-
-    def column(self, key: Key, scope: Scope) -> DerivedColumn:
-        """Built on first use. Raises if it has failed on some object."""
-        if key not in self:
-            for part in key.keys if isinstance(key, Joint) else (key,):
-                if isinstance(part, Field):
-                    scope.check_path(part.path)
-            # There is no end to joint keys, so only the latest stay, and those of standing queries.
-            spare = [each for each in self if isinstance(each, Joint) and each not in self._in_use]
-            for each in spare[:-_JOINT_KEYS_KEPT]:
-                del self[each]
-            section = str(parse_path(key.path)[0]) if isinstance(key, Field) and not key.fallback else None
-            self._build(key, DerivedColumn(f"reading {key}", partial(values_of, key), section))
-        column = self[key]
-        column.failures.check()
-        return column
-
-    def add_custom(self, name: str, source: str | Extractor, scope: Scope) -> None:
-        if not isinstance(name, str) or not is_field_name(name):
-            raise SelectorError(f"an index's name has only letters, digits, '_', '-', '.' and '/', not {quoted(name)}")
-        if name in scope.fields:
-            raise SelectorError(f"{quoted(name)} is one of the server's fields; query it as it is, or use another name")
-        if name not in self.custom:
-            self._build(Custom(name), DerivedColumn(f"the index {quoted(name)}", extractor(source, scope)))
-            self.custom[name] = source
-        elif self.custom[name] != source:
-            raise SelectorError(f"there is already another index named {quoted(name)}")
-
-    def _build(self, key: Key, column: DerivedColumn) -> None:
-        for row in self._rows:
-            column.put(row, self._objects[row])
-        self[key] = column
+    key: Custom
+    source: str | Extractor
+    owners: frozenset[object]
 
 
-def extractor(source: str | Extractor, scope: Scope) -> Extractor:
-    if callable(source):
-        return source
-    scope.check_path(source)
-    steps = parse_path(source)
-    return lambda resource: resource._find(steps)
+def check_index_name(name: str, scope: Scope) -> None:
+    if not isinstance(name, str) or not is_field_name(name):
+        raise SelectorError(f"an index's name has only letters, digits, '_', '-', '.' and '/', not {quoted(name)}")
+    if name in scope.fields:
+        raise SelectorError(f"{quoted(name)} is one of the server's fields; query it as it is, or use another name")

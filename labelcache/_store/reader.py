@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from labelcache._objects.resource import Resource
 from labelcache._selectors.fields import Fields
 from labelcache._selectors.selector import SelectorLike
-from labelcache._store import query, reverse
+from labelcache._store import query
+from labelcache._store.access import Access
 from labelcache._store.derived import Extractor
-from labelcache._store.guard import Guard
 from labelcache._store.planner import Plan
+from labelcache._store.query import ByName, Compiled, Query, Selected
 from labelcache._store.view import View
 
 
 class Reader:
-    """Reads do no I/O, are safe from any thread, and never see half of an update."""
+    """The reads that `Store` and `Informer` share. Use it to annotate code that takes either.
 
-    def __init__(self, guard: Guard) -> None:
-        self._guard = guard
-        self._table = guard.table
-        self._read = guard.read
+    Reads do no I/O, are safe from any thread, and never see half of an update.
+    """
+
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._read = access.read
 
     def list(
         self, selector: SelectorLike = "", *, namespace: str | None = None, fields: Fields = None, owner: Any = None
@@ -31,13 +35,13 @@ class Reader:
 
         >>> pods.list("app=web,tier in (a,b),!canary", namespace="prod")
         """
-        return self._read("list", query.list_objects, (selector, namespace, fields, owner), len)
+        return self._read("list", query.list_objects, Query(selector, namespace, fields, owner), len)
 
     def count(
         self, selector: SelectorLike = "", *, namespace: str | None = None, fields: Fields = None, owner: Any = None
     ) -> int:
         """How many objects match, without fetching them."""
-        return self._read("count", query.count, (selector, namespace, fields, owner), int)
+        return self._read("count", query.count, Query(selector, namespace, fields, owner), int)
 
     def count_by(
         self,
@@ -49,17 +53,19 @@ class Reader:
         owner: Any = None,
     ) -> dict[str, int]:
         """How many matching objects have each value of a label. Those without the label are left out."""
-        return self._read("count_by", query.count_by, (label_key, (selector, namespace, fields, owner)), len)
+        return self._read(
+            "count_by", partial(query.count_by, label_key), Query(selector, namespace, fields, owner), len
+        )
 
     def explain(
         self, selector: SelectorLike = "", *, namespace: str | None = None, fields: Fields = None, owner: Any = None
     ) -> Plan:
         """Run the query, and report each step's posting size and the rows left after it."""
-        return self._read("explain", query.explain, (selector, namespace, fields, owner), lambda plan: plan.rows)
+        return self._read("explain", query.explain, Query(selector, namespace, fields, owner), lambda plan: plan.rows)
 
     def get(self, name_or_key: str, *, namespace: str | None = None) -> Resource | None:
         """The object with this name, or this `namespace/name` key; None if there is none. O(1)."""
-        return self._read("get", query.get, (name_or_key, namespace), bool)
+        return self._read("get", query.get, ByName(name_or_key, namespace), bool)
 
     def view(
         self,
@@ -75,26 +81,25 @@ class Reader:
         >>> with pods.view("app=web", sums={"cpu": "spec.containers[*].resources.requests.cpu"}) as web:
         ...     print(len(web), web.sum("cpu"))
         """
-        return View(self._guard, (selector, namespace, fields, owner), sums or {})
+        return View(self._access, Query(selector, namespace, fields, owner), sums or {})
 
     def selecting(self, obj: Any, *, path: str | None = None) -> builtins.list[Resource]:
         """The objects whose `Selector.of(each, path)` selects `obj`. The first call builds the index, in O(n).
 
         >>> services.selecting(pod)
         """
-        return self._read("selecting", reverse.selecting, (obj, path), len)
+        return self._read("selecting", query.selecting, Selected(obj, path), len)
 
     def add_index(self, name: str, path_or_function: str | Extractor) -> None:
         """Index a path, or a function that gives a string, several or None. Query it as `fields={name: value}`. O(n).
 
         >>> pods.add_index("image", "spec.containers[*].image")
         """
-        self._read(
-            "add_index", lambda table, _: table.derived.add_custom(name, path_or_function, table.scope), None, bool
-        )
+        access = self._access
+        self._read("add_index", lambda *_: access.table.add_index(name, path_or_function, access), Compiled(()), bool)
 
     def __len__(self) -> int:
-        return self._read("len", lambda table, _: len(table.rows), None, int)
+        return self._read("len", query.count_all, Query(), int)
 
     def __bool__(self) -> bool:
         return True

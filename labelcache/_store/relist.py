@@ -1,43 +1,42 @@
-"""Stages a fresh list beside the table, keeping only what differs from it."""
+"""Replaces a table's objects with a fresh list, keeping only what differs until the list is whole."""
 
 from __future__ import annotations
-
-from collections.abc import Iterable
 
 from pyroaring import BitMap
 
 from labelcache._objects.resource import Deleted, Resource, Update
+from labelcache._store.contents import Contents
 from labelcache._store.table import Table
 
 
 class Relist:
-    """Nothing else may write to the same namespace between the first `add` and `commit`."""
+    """Nothing else may write to the same namespace between the first `add` and applying the `differences`."""
 
-    def __init__(self, table: Table, namespace: str | None, *, certain: bool) -> None:
+    def __init__(self, table: Table, namespace: str | None) -> None:
         self._table = table
         self._namespace = namespace
-        self._certain = certain
         self._seen = BitMap()
         self._changed: list[Update] = []
 
-    def add(self, resources: Iterable[Resource]) -> None:
-        table = self._table
-        with table.lock:
-            rows, objects = table.rows, table.order.objects
-            for resource in resources:
-                row = rows.get(resource.key)
-                if row is not None:
-                    self._seen.add(row)
-                    if objects[row] == resource:  # by content: a CRD's new default changes no version
-                        continue
-                self._changed.append(resource)
+    def add(self, resources: list[Resource]) -> None:
+        self._table.read(self._compare, resources)
 
-    def commit(self) -> None:
-        table = self._table
-        with table.lock:
-            index = table.index
-            held = index.rows if self._namespace is None else index.namespaces.postings.get(self._namespace, BitMap())
-            objects = table.order.objects
-            table.submit([Deleted(objects[row], self._certain) for row in held - self._seen])
-            table.submit(self._changed)
-        self._changed = []
+    def differences(self) -> list[Update]:
+        """The batch that makes the table equal to the list."""
+        return self._table.read(self._deletions, None) + self._changed
+
+    def _compare(self, contents: Contents, resources: list[Resource]) -> None:
+        rows, objects = contents.rows, contents.objects
+        for resource in resources:
+            row = rows.get(resource.key)
+            if row is not None:
+                self._seen.add(row)
+                if objects[row] == resource:  # by content: a CRD's new default changes no version
+                    continue
+            self._changed.append(resource)
+
+    def _deletions(self, contents: Contents, _: None) -> list[Update]:
+        index = contents.index
+        held = index.rows if self._namespace is None else index.namespaces.postings.get(self._namespace, BitMap())
+        certain = not contents.scope.filtered
+        return [Deleted(contents.objects[row], certain) for row in held - self._seen]

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Generic, TypeVar
 
-from labelcache._selectors.requirement import Key, Lookup, Term, Terms, term_holds
+from labelcache._selectors.requirement import Key, Lookup, Term, Terms, keys_beyond_labels, term_holds
 
 T = TypeVar("T")
 
@@ -49,7 +49,10 @@ class Router(Generic[T]):
                 del by_value[value]
             if not by_value:
                 del self._buckets(key)[key]
-        self.keys -= Counter(keys_beyond_labels(terms))
+        for key in keys_beyond_labels(terms):
+            self.keys[key] -= 1
+            if not self.keys[key]:
+                del self.keys[key]
 
     def match(self, labels: Mapping[str, str], lookup: Lookup) -> Collection[T]:
         candidates = self._always.copy()
@@ -80,7 +83,3 @@ class Router(Generic[T]):
 
     def _crowding(self, places: list[_Place]) -> int:
         return sum(len(self._buckets(key).get(key, {}).get(value, ())) for key, value in places)
-
-
-def keys_beyond_labels(terms: Terms) -> set[Key]:
-    return {each.key for term in terms for each in term if not isinstance(each.key, str)}

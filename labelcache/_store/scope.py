@@ -1,27 +1,46 @@
-"""What a table holds, and so which questions it can answer."""
+"""What a table covers, and so which questions it can answer."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from labelcache._errors import ScopeError, quoted
 from labelcache._objects.paths import parse_path
 from labelcache._objects.resource import METADATA_SECTIONS
-from labelcache._selectors.fields import ALL_FIELDS
-from labelcache._selectors.requirement import NAMESPACE, Field, Terms
+from labelcache._selectors.fields import ALL_FIELDS, parse_fields
+from labelcache._selectors.requirement import NAMESPACE, Field, Terms, one_of
+from labelcache._selectors.selector import Selector, selector_from
 
 
 @dataclass(frozen=True)
 class Scope:
-    """The defaults describe a Store, which may hold anything."""
+    """The defaults describe a Store, which may hold anything. Two scopes are equal if the same was asked for."""
 
-    resource: str = "the store"
-    namespaced: bool | None = None
     namespaces: frozenset[str] | None = None  # None is all of them
+    label_selector: str = ""  # these two are in the server's syntax
+    field_selector: str = ""
     metadata_only: bool = False
-    kind: str | None = None
-    fields: Mapping[str, Field] = field(default_factory=lambda: ALL_FIELDS)
+
+    # What the objects are:
+    resource: str = field(default="the store", compare=False)
+    kind: str | None = field(default=None, compare=False)
+    namespaced: bool | None = field(default=None, compare=False)
+    fields: Mapping[str, Field] = field(default_factory=lambda: ALL_FIELDS, compare=False)
+
+    @property
+    def filtered(self) -> bool:
+        return bool(self.label_selector or self.field_selector)
+
+    @cached_property
+    def selector(self) -> Selector:
+        """Both selectors in one. A custom resource's selectable fields are paths, and read as "" when absent."""
+        term = tuple(
+            one_of(self.fields.get(name, Field(name, "")), values, negated)
+            for name, values, negated in parse_fields(self.field_selector)
+        )
+        return selector_from((term,)) & self.label_selector
 
     def check_path(self, path: str) -> None:
         if parse_path(path)[0] not in METADATA_SECTIONS and self.metadata_only:

@@ -8,10 +8,11 @@ from typing import Any
 
 from labelcache._errors import ObjectError, quoted
 from labelcache._objects.codec import Codec, Sections, sections_of
-from labelcache._objects.resource import Deleted, Resource, Update
+from labelcache._objects.resource import Deleted, Resource, packed_section
 from labelcache._selectors.fields import ALL_FIELDS, fields_of
 from labelcache._store import query
-from labelcache._store.guard import Guard, Lease
+from labelcache._store.access import Access
+from labelcache._store.contents import Contents
 from labelcache._store.reader import Reader
 from labelcache._store.scope import Scope
 from labelcache._store.table import Table
@@ -26,8 +27,10 @@ class Store(Reader):
     """
 
     def __init__(self, objects: Iterable[Any] = ()) -> None:
-        super().__init__(Guard(Table(Scope(), Codec()), Lease()))
+        self._table = Table(Scope())
+        self._codec = Codec()
         self._kinds: set[object] = set()
+        super().__init__(Access(self._table))
         if isinstance(objects, Mapping) or not isinstance(objects, Iterable):
             raise ObjectError("Store takes several objects; pass [obj], or the items of a list response")
         remaining = iter(objects)
@@ -40,37 +43,38 @@ class Store(Reader):
 
     def delete(self, name: str, *, namespace: str | None = None) -> Resource | None:
         """Remove an object by name or key, and return it; None if there was none."""
-        with self._table.lock:
-            found = query.get(self._table, (name, namespace))
-            if found is not None:
-                self._write(Deleted(found))
-            return found
+        return self._table.read(self._remove, query.ByName(name, namespace))
 
     def _add(self, batch: list[Sections]) -> None:
-        resources = self._table.codec.pack(batch)
-        with self._table.lock:
-            for resource in resources:
-                old = self._table.get(resource.key)
-                if old is not None and (was := old.get("kind")) and (now := resource.get("kind")) and was != now:
-                    raise ObjectError(
-                        f"{quoted(resource.key)} is a {quoted(was)} here, and cannot also be a {quoted(now)}; "
-                        "use a Store for each kind"
-                    )
-                self._learn_fields(resource)
-                self._write(resource)
+        for resource in self._codec.pack(batch):
+            self._table.read(self._put, resource)
+
+    # These two write from within a read, so that no other thread comes between looking and writing.
+
+    def _put(self, contents: Contents, resource: Resource) -> None:
+        old = contents.get(resource.key)
+        if old is not None and (was := old.get("kind")) and (now := resource.get("kind")) and was != now:
+            raise ObjectError(
+                f"{quoted(resource.key)} is a {quoted(was)} here, and cannot also be a {quoted(now)}; "
+                "use a Store for each kind"
+            )
+        self._learn_fields(resource)
+        self._table.apply([resource])
+
+    def _remove(self, contents: Contents, request: query.ByName) -> Resource | None:
+        found = query.get(contents, request)
+        if found is not None:
+            self._table.apply([Deleted(found)])
+        return found
 
     def _learn_fields(self, resource: Resource) -> None:
         """A store has the fields of the kinds that it has held. An object that names no kind may have any."""
-        packed = resource._sections.get("apiVersion"), resource._sections.get("kind")
+        packed = packed_section(resource, "apiVersion"), packed_section(resource, "kind")
         if packed not in self._kinds:
             group, kind = str(resource.get("apiVersion", "")).rpartition("/")[0], resource.get("kind")
             known = self._table.scope.fields if self._kinds else {}
-            self._table.scope = Scope(fields={**known, **(fields_of(group, str(kind)) if kind else ALL_FIELDS)})
+            self._table.rescope(fields={**known, **(fields_of(group, str(kind)) if kind else ALL_FIELDS)})
             self._kinds.add(packed)
 
-    def _write(self, update: Update) -> None:
-        self._table.pending.append(update)
-        self._table.settle()
-
     def __repr__(self) -> str:
-        return f"<Store of {len(self):,} objects>"
+        return f"<Store of {self._table.sizes().objects:,} objects>"

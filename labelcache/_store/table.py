@@ -1,124 +1,207 @@
-"""The objects and their index, and the one path by which they change."""
+"""The one path by which objects change, and the lock around it."""
 
 from __future__ import annotations
 
 import threading
+import traceback
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from labelcache._objects.codec import Codec
+from labelcache._errors import LabelCacheError
 from labelcache._objects.resource import Deleted, Resource, Update
-from labelcache._selectors.fields import values_of
-from labelcache._selectors.requirement import NAMESPACE, Key, Terms
-from labelcache._store.derived import DerivedIndex
-from labelcache._store.index import Column, Index
-from labelcache._store.order import Order
+from labelcache._selectors.requirement import Key, Terms
+from labelcache._store.contents import Contents
+from labelcache._store.derived import Extractor
 from labelcache._store.router import Router
 from labelcache._store.scope import Scope
 
+A = TypeVar("A")
+T = TypeVar("T")
+
+Callback = Callable[[], None]
+
 
 class Subscriber(Protocol):
+    def start(self, contents: Contents) -> Terms:
+        """Take in the present members, and say which objects to hear about."""
+
     def notify(self, row: int, before: Resource | None, after: Resource | None, update: Update) -> None:
-        """`before` and `after` are None where the object is outside the subscriber's query."""
+        """`before` and `after` are None where the object is outside the query.
+
+        After an interruption the latest update may be told again, and must then count once.
+        """
+
+
+class Sizes(NamedTuple):
+    objects: int
+    keys: int
+    postings: int
+
+
+class _Subscription(NamedTuple):
+    terms: Terms
+    owner: object
 
 
 class Table:
-    """Every access holds `lock`, and a read calls `settle()` first.
+    """Updates that are applied together become visible together.
 
-    Updates that are submitted together become visible together. The writer may apply them a slice at a time,
-    to keep its event loop responsive; a read that comes in between applies the rest, so none sees a part.
+    The writer may settle them a slice at a time, to keep its event loop responsive. A read that comes in between
+    settles the rest, so that none sees a part.
+
+    Work can be cut short at any line, by Ctrl-C, a signal's timeout or a fork. So each step is noted before it is
+    taken, and an update stays pending until it is done. Whoever comes next mends what was left, and carries on.
     """
 
-    def __init__(self, scope: Scope, codec: Codec) -> None:
-        self.scope = scope
-        self.codec = codec
-        self.lock = threading.RLock()
-        self.rows: dict[str, int] = {}  # by key; rows are small, reused integers
-        self.order = Order()
-        self.index = Index()
-        self.router: Router[Subscriber] = Router()
-        self.derived = DerivedIndex(self.index.rows, self.order.objects, in_use=self.router.keys)
-        self.abandoned: deque[Subscriber] = deque()  # to be unsubscribed; may be added to without the lock
-        self.reverse: dict[str | None, Any] = {}  # the indexes of selecting(), by path
-        self.when_settled: set[Callable[[], None]] = set()
-        self.pending: deque[Update] = deque()
-        self.answers: dict[Any, Any] = {}  # small recent answers, good until the next change
-        self._free_rows: list[int] = []
+    def __init__(self, scope: Scope) -> None:
+        self._lock = threading.RLock()
+        self._contents = Contents(scope, [], self._is_subscribed)
+        self._pending: deque[Update] = deque()
+        self._subscriptions: dict[Subscriber, _Subscription] = {}
+        self._router: Router[Subscriber] = Router()  # made from the subscriptions
+        self._leaving: deque[Any] = deque()  # subscribers and owners; added to without the lock
+        self._when_settled: set[Callback] = set()
+        self._working = False  # set while work is under way, and left set if it is cut short
+        self._changing: tuple[int, Resource | None] | None = None  # a row, and what it held before
+        self._rerouting = False
 
-    def submit(self, updates: Iterable[Update]) -> None:
-        with self.lock:
-            self.pending.extend(updates)
+    @property
+    def scope(self) -> Scope:
+        return self._contents.scope
 
-    def settle(self, limit: int = -1) -> bool:
-        """Apply what was submitted, or `limit` updates of it. Returns whether some are left."""
-        with self.lock:
-            self._drop_abandoned()
-            pending = self.pending
-            while pending and limit:
-                self._apply(pending.popleft())
-                limit -= 1
-            while self.when_settled and not pending:
-                self.when_settled.pop()()
-            return bool(pending)
+    @property
+    def is_settled(self) -> bool:
+        return not self._pending
 
-    def subscribe(self, subscriber: Subscriber, terms: Terms) -> None:
-        self._drop_abandoned()
-        self.router.add(subscriber, terms)
+    def read(self, answer: Callable[[Contents, A], T], request: A) -> T:
+        """`answer` must not keep the contents, or anything in them that can change."""
+        with self._lock:
+            if self._pending or self._working or self._leaving:
+                self._work(self._settle, -1)
+            return answer(self._contents, request)
 
-    def check(self, keys: Iterable[Key]) -> None:
-        """Raise if an index on one of these keys has failed on some object."""
-        for key in keys:
-            self.column(key)
+    def read_if_settled(self, answer: Callable[[Contents, A], T], request: A, wake: Callback) -> T | None:
+        """For a reader who would rather not hurry the writer's slices: it gets None, and `wake` is called later."""
+        with self._lock:
+            if self._pending:
+                self._when_settled.add(wake)
+                return None
+            return self.read(answer, request)
 
-    def get(self, key: str) -> Resource | None:
-        row = self.rows.get(key)
-        return None if row is None else self.order.objects[row]
+    def apply(self, updates: list[Update], limit: int = -1) -> bool:
+        """Take on a batch, and settle up to `limit` updates. Returns whether some are left for another call."""
+        with self._lock:
+            self._pending.extend(updates)
+            self._work(self._settle, limit)
+            return bool(self._pending)
 
-    def column(self, key: Key) -> Column | None:
-        if type(key) is str:
-            return self.index.columns.get(key)
-        return self.index.namespaces if key == NAMESPACE else self.derived.column(key, self.scope)
+    def rescope(self, **changes: Any) -> None:
+        with self._lock:
+            self._contents.scope = replace(self._contents.scope, **changes)
 
-    def values(self, row: int, key: Key) -> Collection[str]:
-        derived = self.derived.get(key)
-        return values_of(key, self.order.objects[row]) if derived is None else derived.by_row.get(row, ())
+    def subscribe(self, subscriber: Subscriber, owner: object) -> None:
+        self.read(lambda *_: self._work(self._subscribe, subscriber, owner), None)
 
-    def _apply(self, update: Update) -> None:
-        if self.answers:
-            self.answers.clear()
-        if type(update) is Deleted:
-            if (row := self.rows.get(update.final.key)) is not None:
+    def add_index(self, name: str, source: str | Extractor, owner: object) -> None:
+        self.read(lambda contents, _: self._work(contents.add_custom, name, source, owner), None)
+
+    def release(self, subscriber_or_owner: object) -> None:
+        """End a subscription, or all of an owner's subscriptions and its claims on indexes.
+
+        This only leaves a note, so it is safe anywhere: in the garbage collector, a user's function or a forked child.
+        """
+        self._leaving.append(subscriber_or_owner)
+
+    def has_failures(self) -> bool:
+        """Whether a derived column has failed on some object."""
+        derived = self._contents.derived
+        return bool(derived) and any(column.failures for column in derived.copy().values())
+
+    def sizes(self) -> Sizes:
+        """For gauges. It takes no lock, so that a scrape never waits."""
+        contents = self._contents
+        columns = [*contents.index.columns.copy().values(), *contents.derived.copy().values()]
+        return Sizes(len(contents.rows), len(columns), sum(len(column.postings) for column in columns))
+
+    def after_fork(self) -> None:
+        """A thread that held the lock does not exist in the child. Its work counts as cut short."""
+        self._lock = threading.RLock()
+
+    # All that follows runs under the lock.
+
+    def _work(self, step: Callable[..., None], *arguments: object) -> None:
+        """Every change, and so every call of a user's function, runs within this."""
+        if self._working:
+            self._refuse_if_nested()
+            self._mend()
+        self._working = True
+        step(*arguments)
+        self._working = False
+
+    def _refuse_if_nested(self) -> None:
+        """Work that is under way on this thread is on its stack; work that was cut short is not."""
+        frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code is Table._work.__code__)
+        if sum(frame.f_locals["self"] is self for frame in frames) > 1:
+            raise LabelCacheError(
+                f"{self.scope.resource} cannot be read or changed from within an update of it; "
+                "an index or sum function must depend on its object alone"
+            )
+
+    def _mend(self) -> None:
+        if self._rerouting:
+            router: Router[Subscriber] = Router()
+            for subscriber, subscription in self._subscriptions.items():
+                router.add(subscriber, subscription.terms)
+            self._router = router
+            self._rerouting = False
+        if self._changing:
+            self._contents = self._contents.rebuilt(*self._changing)
+            self._changing = None
+        self._contents.drop_unowned_columns()
+
+    def _settle(self, limit: int) -> None:
+        while self._leaving:
+            self._let_go(self._leaving[0])
+            self._leaving.popleft()
+        pending = self._pending
+        while pending and limit:
+            if self._apply(pending[0]):
+                pending.popleft()
+            limit -= 1
+        if self._when_settled and not pending:
+            for callback in self._when_settled:
+                callback()
+            self._when_settled.clear()
+
+    def _apply(self, update: Update) -> bool:
+        """Returns whether the update is done. Applying one a second time changes nothing."""
+        contents = self._contents
+        if isinstance(update, Deleted):
+            if (row := contents.rows.get(update.final.key)) is not None:
                 self._remove(row, update)
-            return
-        assert not isinstance(update, Deleted)
-        row = self.rows.get(update.key)
-        if row is None:
-            self._insert(update)
-        elif (old := self.order.objects[row]).uid != update.uid:  # deleted, and made again under its name
-            self._remove(row, Deleted(old))
-            self._insert(update)
+        elif (row := contents.rows.get(update.key)) is None:
+            self._insert(contents.free_row(), update)
+        elif (old := contents.objects[row]).uid != update.uid:  # deleted, and made again under its name
+            self._pending.appendleft(Deleted(old))
+            return False
         elif old != update:
             self._replace(row, old, update)
+        self._changing = None
+        return True
 
-    def _insert(self, new: Resource) -> None:
-        row = self.rows[new.key] = self._free_rows.pop() if self._free_rows else len(self.rows)
-        self.order.add(row, new)
-        self.index.add(row, new.namespace, new.labels)
-        for column in self.derived.values():
-            column.put(row, new)
+    def _insert(self, row: int, new: Resource) -> None:
+        self._changing = row, None
+        self._contents.insert(row, new)
         for subscriber in self._subscribers(row, new):
             subscriber.notify(row, None, new, new)
 
     def _replace(self, row: int, old: Resource, new: Resource) -> None:
         before = self._subscribers(row, old)
-        self.order.replace(row, new)
-        moved = old.labels is not new.labels
-        if moved:
-            self.index.relabel(row, old.labels, new.labels)
-        for column in self.derived.values():
-            moved |= column.put(row, new, old)
+        self._changing = row, old
+        moved = self._contents.replace(row, old, new)
         after = self._subscribers(row, new) if moved else before
         for subscriber in after:
             subscriber.notify(row, old if subscriber in before else None, new, new)
@@ -127,20 +210,35 @@ class Table:
                 subscriber.notify(row, old, None, new)
 
     def _remove(self, row: int, deleted: Deleted) -> None:
-        old = self.order.objects[row]
+        old = self._contents.objects[row]
         before = self._subscribers(row, old)
-        self.index.remove(row, old.namespace, old.labels)
-        for column in self.derived.values():
-            column.drop(row)
-        self.order.remove(row)
-        del self.rows[old.key]
-        self._free_rows.append(row)
+        self._changing = row, old
+        self._contents.remove(row, old)
         for subscriber in before:
             subscriber.notify(row, old, None, deleted)
 
     def _subscribers(self, row: int, resource: Resource) -> Collection[Subscriber]:
-        return self.router.match(resource.labels, partial(self.values, row)) if self.router.targets else ()
+        return self._router.match(resource.labels, partial(self._contents.values, row)) if self._subscriptions else ()
 
-    def _drop_abandoned(self) -> None:
-        while self.abandoned:
-            self.router.discard(self.abandoned.popleft())
+    def _subscribe(self, subscriber: Subscriber, owner: object) -> None:
+        terms = subscriber.start(self._contents)
+        self._rerouting = True
+        self._subscriptions[subscriber] = _Subscription(terms, owner)
+        self._router.add(subscriber, terms)
+        self._rerouting = False
+
+    def _let_go(self, leaving: Any) -> None:
+        if leaving in self._subscriptions:
+            subscribers = [leaving]
+        else:
+            subscribers = [each for each, held in self._subscriptions.items() if held.owner is leaving]
+            self._contents.disown_custom(leaving)
+            self._contents.drop_unowned_columns()
+        self._rerouting = True
+        for subscriber in subscribers:
+            del self._subscriptions[subscriber]
+            self._router.discard(subscriber)
+        self._rerouting = False
+
+    def _is_subscribed(self, key: Key) -> bool:
+        return key in self._router.keys

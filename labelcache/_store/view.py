@@ -13,59 +13,76 @@ from pyroaring import BitMap
 from labelcache._errors import ObjectError, SelectorError, StaleError, quoted
 from labelcache._objects.resource import Resource, Update
 from labelcache._quantity import from_nanos, to_nanos
+from labelcache._selectors.requirement import Key, Terms, keys_beyond_labels
 from labelcache._store import planner
+from labelcache._store.access import Access
+from labelcache._store.contents import Contents
 from labelcache._store.derived import Extractor, Failures, extractor
-from labelcache._store.guard import Guard
-from labelcache._store.query import Query, compile_query
-from labelcache._store.router import keys_beyond_labels
-from labelcache._store.table import Table
+from labelcache._store.query import Query
 
 T = TypeVar("T")
 
 
 class _Sum:
     def __init__(self, name: str, extract: Extractor) -> None:
-        self.nanos = 0
-        self.failures = Failures(f"the sum {quoted(name)}")
         self._extract = extract
-        self._by_row: dict[int, int] = {}
+        self._failures = Failures(f"the sum {quoted(name)}")
+        self._by_row: dict[int, int] = {}  # in billionths
+        self._total: int | None = 0  # None while a row is changing, and if that was interrupted
 
     def put(self, row: int, resource: Resource | None) -> None:
-        self.nanos -= self._by_row.pop(row, 0)
-        self.failures.pop(row, None)
+        self._failures.pop(row, None)
+        nanos = 0
         if resource is not None:
             try:
-                self._by_row[row] = nanos = _total(self._extract(resource))
+                nanos = _in_nanos(self._extract(resource))
             except Exception as error:
-                self.failures.record(row, resource, error)
-            else:
-                self.nanos += nanos
+                self._failures.record(row, resource, error)
+        total, self._total = self._total, None
+        previous = self._by_row.pop(row, 0)
+        if nanos:
+            self._by_row[row] = nanos
+        if total is not None:
+            self._total = total - previous + nanos
+
+    def value(self) -> Decimal:
+        self._failures.check()
+        if self._total is None:
+            self._total = sum(self._by_row.values())
+        return from_nanos(self._total)
 
 
-def _total(value: Any) -> int:
+def _in_nanos(value: Any) -> int:
     if value is None:
         return 0
     if (nanos := to_nanos(value)) is not None:
         return nanos
     if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
-        return sum(map(_total, value))
+        return sum(map(_in_nanos, value))
     raise ObjectError("a value is not a quantity")
 
 
 class _Members:
     """The part of a view that its table refers to, so that a view which is dropped can be collected."""
 
-    def __init__(self, table: Table, query: Query, sums: Mapping[str, str | Extractor]) -> None:
-        if not isinstance(sums, Mapping):
-            raise SelectorError(f"sums maps names to paths or functions, and cannot be {quoted(sums)}")
-        terms = compile_query(table, query)
-        self.keys = keys_beyond_labels(terms)
-        self.sums = {name: _Sum(name, extractor(source, table.scope)) for name, source in sums.items()}
-        self.rows = BitMap(planner.select(table, terms))
+    def __init__(self, query: Query, sums: dict[str, _Sum]) -> None:
+        self.sums = sums
+        self.rows = BitMap()
+        self.keys: set[Key] = set()
+        self._query = query
+        self._terms: Terms = ()
+
+    def terms(self, contents: Contents) -> Terms:
+        return self._terms
+
+    def start(self, contents: Contents) -> Terms:
+        self._terms = self._query.terms(contents)
+        self.keys = keys_beyond_labels(self._terms)
+        self.rows = BitMap(planner.select(contents, self._terms))
         for each in self.sums.values():
             for row in self.rows:
-                each.put(row, table.order.objects[row])
-        table.subscribe(self, terms)
+                each.put(row, contents.objects[row])
+        return self._terms
 
     def notify(self, row: int, before: Resource | None, after: Resource | None, update: Update) -> None:
         if after is None:
@@ -77,17 +94,21 @@ class _Members:
 
 
 class View:
-    """A query whose members and sums are kept up to date. Close it, or use it in a `with`, when you are done."""
+    """A query whose members and sums are kept up to date. Get one from `view()`, and close it when you are done."""
 
-    def __init__(self, guard: Guard, query: Query, sums: Mapping[str, str | Extractor]) -> None:
-        self._guard = guard
-        self._members = guard.read("view", lambda table, _: _Members(table, query, sums), None, lambda m: len(m.rows))
-        # The collector may run this in the middle of an update, so it only leaves a note for the table.
-        self._finalizer = weakref.finalize(self, guard.table.abandoned.append, self._members)
+    def __init__(self, access: Access, query: Query, sums: Mapping[str, str | Extractor]) -> None:
+        if not isinstance(sums, Mapping):
+            raise SelectorError(f"sums maps names to paths or functions, and cannot be {quoted(sums)}")
+        table = access.table
+        members = _Members(query, {name: _Sum(name, extractor(source, table.scope)) for name, source in sums.items()})
+        self._access = access
+        self._members = members
+        self._release = weakref.finalize(self, table.release, members)
+        access.read("view", lambda *_: table.subscribe(members, access), query, lambda _: len(members.rows))
 
     def list(self) -> builtins.list[Resource]:
         """The members, in the server's order."""
-        return self._read("view_list", lambda table: table.order.sorted(self._members.rows), len)
+        return self._read("view_list", lambda contents: contents.sorted(self._members.rows), len)
 
     def __len__(self) -> int:
         return self._read("view_len", lambda _: len(self._members.rows), int)
@@ -96,18 +117,11 @@ class View:
         """The exact sum over the members. O(1)."""
         if name not in self._members.sums:
             raise SelectorError(f"this view has no sum {quoted(name)}; it has {sorted(self._members.sums)}")
-        total = self._members.sums[name]
-
-        def answer(_: Table) -> Decimal:
-            total.failures.check()
-            return from_nanos(total.nanos)
-
-        return self._read("view_sum", answer, lambda _: 1)
+        return self._read("view_sum", lambda _: self._members.sums[name].value(), lambda _: 1)
 
     def close(self) -> None:
-        with self._guard.table.lock:
-            self._finalizer.detach()
-            self._guard.table.router.discard(self._members)
+        """Stop keeping it up to date. Its reads then raise."""
+        self._release()
 
     def __enter__(self) -> Self:
         return self
@@ -118,11 +132,12 @@ class View:
     def __bool__(self) -> bool:
         return True
 
-    def _read(self, operation: str, answer: Callable[[Table], T], size_of: Callable[[T], int]) -> T:
-        return self._guard.read(operation, self._checked, answer, size_of)
+    def _read(self, operation: str, answer: Callable[[Contents], T], size_of: Callable[[T], int]) -> T:
+        def checked(contents: Contents, members: _Members) -> T:
+            if not self._release.alive:
+                raise StaleError("the view is closed")
+            if members.keys:
+                contents.check(members.keys)
+            return answer(contents)
 
-    def _checked(self, table: Table, answer: Callable[[Table], T]) -> T:
-        if self._members not in table.router.targets:
-            raise StaleError("the view is closed")
-        table.check(self._members.keys)
-        return answer(table)
+        return self._access.read(operation, checked, self._members, size_of)

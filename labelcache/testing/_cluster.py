@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
@@ -15,9 +16,10 @@ from aiohttp import web
 from kubernetes_asyncio.client import ApiClient, Configuration
 
 from labelcache._errors import ObjectError, SyncError, quoted
-from labelcache._kube.reflector import Reflector
 from labelcache._objects.wire import to_wire
 from labelcache._runtime.cache import Cache
+from labelcache._runtime.shared import SharedInformer
+from labelcache._selectors.requirement import EVERYTHING
 from labelcache.testing._catalog import Kind, plural_of
 from labelcache.testing._server import Server
 from labelcache.testing._state import Json, Refusal, key_of
@@ -114,30 +116,35 @@ class FakeCluster:
 
     async def settle(self, timeout: float = 30) -> None:
         """Wait until every Cache on this cluster has applied every write so far."""
+        # A cache that is between two connections cannot be seen from the server's side, so look for it in the heap.
+        informers = [each for each in gc.get_referrers(SharedInformer) if type(each) is SharedInformer]
+
+        def lagging() -> list[str]:
+            return [str(each.resource) for each in informers if self._is_ahead_of(each)]
+
         self._server.settling += 1
         self._server.wake()
         try:
             async with asyncio.timeout(timeout):
                 while True:
-                    caught_up = not self._lagging()
+                    caught_up = not lagging()
                     await asyncio.sleep(0.001)  # polls, since a cache may be on another thread; subscribers run too
-                    if caught_up and not self._lagging():
+                    if caught_up and not lagging():
                         return
         except TimeoutError:
-            raise TimeoutError(f"not settled after {timeout:g} s: {', '.join(map(str, self._lagging()))}") from None
+            raise TimeoutError(f"not settled after {timeout:g} s: {', '.join(lagging())}") from None
         finally:
             self._server.settling -= 1
 
-    def _lagging(self) -> list[Reflector]:
-        lagging = []
-        for cache in list(Cache._instances):
-            for watch in cache._watches.copy() if cache._transport.host == self.url else ():
-                served = (watch.resource.group, watch.resource.plural) in self._state.kinds
-                for reflector in watch.reflectors:
-                    behind = int(reflector.version or 0) < self._state.version if served else watch.table.rows
-                    if behind or watch.table.pending or (served and reflector.broke_at):
-                        lagging.append(reflector)
-        return lagging
+    def _is_ahead_of(self, informer: SharedInformer) -> bool:
+        if getattr(informer, "host", "") != self.url or informer.stopped:  # another thread may still be making it
+            return False
+        if not informer.table.is_settled:
+            return True
+        if (informer.resource.group, informer.resource.plural) not in self._state.kinds:
+            return informer.table.sizes().objects > 0
+        reflectors = map(informer.freshness.progress, informer.freshness.concerned(EVERYTHING))
+        return any(each.interrupted or int(each.version or 0) < self._state.version for each in reflectors)
 
     def _locate(self, manifest: Json) -> Kind:
         """The manifest's kind. Fills in the default namespace, as kubectl does."""

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from labelcache._errors import SelectorError, quoted
-from labelcache._objects.resource import Resource
+from labelcache._objects.resource import Resource, raw_sections
 from labelcache._selectors.fields import fields_of, parse_fields
 from labelcache._selectors.requirement import NAMESPACE, one_of
-from labelcache._selectors.selector import Selector
-from labelcache.testing._state import Json, Refusal, State, not_modelled, sections
+from labelcache._selectors.selector import Selector, selector_from
+from labelcache.testing._state import Json, Refusal, State, not_modelled
 
 _KNOWN_PARAMETERS = {
     *("labelSelector", "fieldSelector", "limit", "continue", "watch", "resourceVersion", "allowWatchBookmarks"),
@@ -76,7 +76,7 @@ class Target:
         return obj
 
     def _body(self, resource: Resource) -> Json:
-        body = sections(resource)
+        body = raw_sections(resource)
         return {"metadata": body["metadata"]} if self._metadata_only else body
 
     def _parse_selectors(self) -> Selector:
@@ -87,6 +87,6 @@ class Target:
                 if name not in fields:
                     raise SelectorError(f"field label not supported: {quoted(name)}")
                 term.append(one_of(fields[name], values, negated))
-            return Selector._from((tuple(term),)) & self.query.get("labelSelector", "")
+            return selector_from((tuple(term),)) & self.query.get("labelSelector", "")
         except SelectorError as error:
             raise Refusal(400, "BadRequest", str(error)) from None

@@ -9,8 +9,6 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import msgspec
-
 from labelcache._errors import ObjectError, quoted
 from labelcache._objects.codec import Codec, sections_of
 from labelcache._objects.resource import Resource
@@ -179,11 +177,6 @@ def merge_patch(target: Any, patch: Any) -> Any:
         else:
             merged[name] = merge_patch(merged.get(name), value)
     return merged
-
-
-def sections(resource: Resource) -> dict[str, Any]:
-    """The object for an encoder, without decoding it."""
-    return {name: msgspec.Raw(resource._codec.unpack(packed)) for name, packed in resource._sections.items()}
 
 
 def _defined_by(crd: Resource) -> Kind:

@@ -2,6 +2,10 @@
 
 from hypothesis import strategies as st
 
+from labelcache._runtime.inbox import Inbox
+from labelcache._runtime.process import Process
+from labelcache._store.access import Access
+
 KEYS = st.sampled_from(["a", "b", "example.com/c"])
 VALUES = st.sampled_from(["", "x", "y", "1", "02", "30"])
 LABELS = st.dictionaries(KEYS, VALUES)
@@ -34,12 +38,33 @@ SELECTORS = st.lists(requirements(), max_size=3).map(
 )
 
 
+def table_of(reader):
+    return reader._access.table
+
+
+def inbox_of(store, query):
+    """An open stream on a Store, so that events can be tested without a server or an event loop."""
+    access = Access(table_of(store))
+    access.closed, access.process = False, Process()
+    inbox = Inbox(access, query, initial=True)
+    inbox.open()
+    return inbox
+
+
+def subscribers(reader):
+    table = table_of(reader)
+    return table.read(lambda *_: [*table._subscriptions, *table._router.targets], None)
+
+
 def check_index(reader):
     """The index holds exactly what the objects say, and nothing empty."""
-    table = reader._table
+    table_of(reader).read(_check_contents, None)
+
+
+def _check_contents(table, _):
     expected = {}
     for key, row in table.rows.items():
-        resource = table.order.objects[row]
+        resource = table.objects[row]
         assert resource.key == key
         for label, value in resource.labels.items():
             expected.setdefault(label, {}).setdefault(value, set()).add(row)

@@ -5,10 +5,11 @@ import shutil
 import subprocess
 from pathlib import Path
 
+KUBERNETES = os.environ.get("KUBERNETES_VERSION", "1.34")  # of the servers that are fetched
 PACKAGES = {
     "etcd": "etcd",
-    "kube-apiserver": "kubernetes-server=1.34",
-    "kube-controller-manager": "kubernetes-server=1.34",
+    "kube-apiserver": f"kubernetes-server={KUBERNETES}",
+    "kube-controller-manager": f"kubernetes-server={KUBERNETES}",
     "kubectl": "kubernetes-client=1.34",
 }
 INSTALLED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "labelcache-tools")

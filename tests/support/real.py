@@ -1,6 +1,7 @@
 """A real etcd and kube-apiserver on loopback."""
 
 import base64
+import contextlib
 import datetime
 import json
 import shutil
@@ -15,6 +16,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.support.link import Link
 from tests.support.programs import program
 
 ADMIN = "admin-token-5f2c9a"
@@ -57,8 +59,10 @@ class RealCluster:
             self.kill(name)
 
     def run(self, name, *arguments):
+        """`name` is a program's, with a suffix after a space to run it a second time."""
+        command = [program(name.partition(" ")[0]), *map(str, arguments)]
         with open(self.folder / f"{name}.log", "ab") as log:
-            self._processes[name] = subprocess.Popen([program(name), *map(str, arguments)], stdout=log, stderr=log)
+            self._processes[name] = subprocess.Popen(command, stdout=log, stderr=log)
 
     def kill(self, name):
         process = self._processes.pop(name)
@@ -79,13 +83,27 @@ class RealCluster:
         self._wait_for("etcd", lambda: self._fetch(f"{self._etcd_url}/health"))
 
     def start_apiserver(self):
+        self._start_apiserver("kube-apiserver", self.url, self._etcd_url)
+
+    @contextlib.contextmanager
+    def replica(self):
+        """A second API server on the same etcd. Gives its address, and its link to etcd."""
+        name, url = "kube-apiserver replica", f"https://127.0.0.1:{free_port()}"
+        with Link(self._etcd_url) as to_etcd:
+            try:
+                self._start_apiserver(name, url, to_etcd.url)
+                yield url, to_etcd
+            finally:
+                self.kill(name)
+
+    def _start_apiserver(self, name, url, etcd_url):
         (self.folder / "tokens.csv").write_text("".join(f"{token},{who}\n" for token, who in self.tokens.items()))
         self.run(
-            "kube-apiserver",
-            f"--etcd-servers={self._etcd_url}",
+            name,
+            f"--etcd-servers={etcd_url}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
-            f"--secure-port={self.url.rpartition(':')[2]}",
+            f"--secure-port={url.rpartition(':')[2]}",
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.0.0.0/16",
             f"--cert-dir={self.folder / 'certs'}",
@@ -99,7 +117,7 @@ class RealCluster:
             "--watch-cache-sizes=configmaps#0",  # so that compact() makes their watches and continue tokens expire
             *self._flags,
         )
-        self._wait_for("kube-apiserver", lambda: self._fetch(f"{self.url}/readyz"))
+        self._wait_for(name, lambda: self._fetch(f"{url}/readyz"))
 
     def restart_apiserver(self):
         self.kill("kube-apiserver")
@@ -115,11 +133,14 @@ class RealCluster:
 
         self._while_stopped(put_back)
 
-    def compact(self):
-        """Drop etcd's history, after two writes so that no reader is at its edge."""
-        for _ in range(2):
-            revision = self.put_in_etcd({"/filler": b"filler"})
-        self._fetch(f"{self._etcd_url}/v3/kv/compaction", {"revision": revision})
+    def compact(self, revision=None):
+        """Drop etcd's history, by default all of it."""
+        self._fetch(f"{self._etcd_url}/v3/kv/compaction", {"revision": revision or self.new_revision()})
+
+    def new_revision(self):
+        """After two writes, so that no reader is at its edge."""
+        self.put_in_etcd({"/filler": b"filler"})
+        return self.put_in_etcd({"/filler": b"filler"})
 
     def put_in_etcd(self, values):
         """Write behind the API server's back, in one transaction. Returns its revision."""

@@ -1,9 +1,11 @@
 """A relay on loopback that passes requests to an API server, and spoils the ones that a test asks it to."""
 
 import asyncio
+import itertools
 import math
 import ssl
 import time
+import weakref
 from dataclasses import dataclass
 
 import aiohttp
@@ -42,13 +44,19 @@ class Relay:
     go_silent     send the headers, then nothing
     cut, end      break the stream, or end it cleanly
     cut_mid_line, end_mid_line, garble, flood      do that to the next event
+    bytes         send this line together with the next event
+
+    Each connection stays with the server that was `upstream` when it began, unless `spread` has been called.
     """
 
     def __init__(self, upstream, ca=None):
         self.seen = []
         self.rules = []
         self.before_forwarding = None
-        self._upstream = upstream
+        self.upstream = upstream
+        self.keep_alive = True
+        self._upstreams = weakref.WeakKeyDictionary()  # by connection
+        self._rotation = None
         self._tls = ssl.create_default_context(cafile=ca) if ca else True
         self._watches = set()
 
@@ -82,6 +90,10 @@ class Relay:
         self.inject("watch probe page list other", "refuse", math.inf)
         while self.disturb("cut"):
             await asyncio.sleep(0.005)
+
+    def spread(self, *upstreams):
+        """Balance request by request."""
+        self._rotation = itertools.cycle(upstreams)
 
     def heal(self):
         self.rules.clear()
@@ -130,12 +142,17 @@ class Relay:
 
     async def _forward(self, request, faults):
         headers = {name: request.headers[name] for name in request.headers if name not in ("Host", "Content-Length")}
-        url, body = self._upstream + request.raw_path, await request.read() or None
+        server = (
+            next(self._rotation) if self._rotation else self._upstreams.setdefault(request.transport, self.upstream)
+        )
+        url, body = server + request.raw_path, await request.read() or None
         async with self._session.request(request.method, url, headers=headers, data=body) as upstream:
             kept = {
                 name: upstream.headers[name] for name in ("Content-Type", "Retry-After") if name in upstream.headers
             }
             response = web.StreamResponse(status=upstream.status, headers=kept)
+            if not self.keep_alive:
+                response.force_close()
             await response.prepare(request)
             await _pump(upstream.content, response, faults)
             return response
@@ -171,6 +188,8 @@ async def _pump(content, response, faults):
                 return
             if fault == "garble":
                 lines, fault = lines.replace(b'"metadata":', b'"metadata"', 1), None
+            if isinstance(fault, bytes):
+                lines, fault = lines + newline + fault, None
             while fault == "flood":
                 await response.write(b"x" * 2**20)
             await response.write(lines + newline)

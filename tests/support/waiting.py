@@ -4,11 +4,13 @@ import asyncio
 import inspect
 import time
 
-from labelcache import StaleError
+import pytest
+
+from labelcache import StaleError, SyncError
 from tests.support.api import ApiError
 
 
-async def eventually(condition, timeout=20):
+async def eventually(condition, timeout=60):
     deadline = time.monotonic() + timeout
     while True:
         try:
@@ -22,6 +24,16 @@ async def eventually(condition, timeout=20):
         await asyncio.sleep(0.02)
 
 
+async def times_out_with(cause, start):
+    """The error of `start(timeout)`, with the timeout doubled until this machine has got as far as the cause."""
+    for timeout in (0.2 * 2**doublings for doublings in range(8)):
+        with pytest.raises(SyncError, match="timed out") as caught:
+            await start(timeout)
+        if cause in str(caught.value):
+            return caught.value
+    raise caught.value
+
+
 def is_stale(informer):
     """Why it refuses reads, or ""."""
     try:
@@ -31,7 +43,7 @@ def is_stale(informer):
     return ""
 
 
-async def converged(informer, api, path, timeout=20, **query):
+async def converged(informer, api, path, timeout=60, **query):
     """Wait until the informer holds the server's objects, whole and in order."""
 
     async def equal():

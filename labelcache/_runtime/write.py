@@ -1,0 +1,73 @@
+"""What the server's answer to a write says about it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from labelcache._errors import ObjectError, quoted
+from labelcache._kube.resource_type import ResourceType
+from labelcache._kube.versions import has_reached
+from labelcache._objects.resource import Deleted, Update, state_in
+from labelcache._objects.wire import kind_of_model, to_wire
+
+
+@dataclass(frozen=True)
+class Write:
+    """With nothing known, it stands for every write so far."""
+
+    name: str = ""
+    namespace: str = ""
+    version: str = ""
+    removed_uid: str = ""
+    body: dict[str, Any] | None = None
+
+    @classmethod
+    def of(cls, written: Any, resource: ResourceType) -> Write:
+        body = to_wire(written)
+        kind = body.get("kind") or kind_of_model(written) or resource.kind
+        if kind == "Status":
+            return cls._of_status(body, resource)
+        group = str(body.get("apiVersion") or resource.api_version).rpartition("/")[0]
+        if group != resource.group or kind not in (resource.kind, f"{resource.kind}List"):
+            raise _of_another_kind(kind, group, resource)
+        if kind != resource.kind:
+            return cls()  # a deleted collection
+        metadata = body.get("metadata") or {}
+        version = metadata.get("resourceVersion") or metadata.get("resource_version")
+        if not version or not isinstance(version, str):
+            raise ObjectError("the object has no resourceVersion; pass what the server answered, not what you sent")
+        name, namespace = metadata.get("name") or "", metadata.get("namespace") or ""
+        # Taking off the last finalizer deletes the object, but is answered with its previous version.
+        held_back = metadata.get("finalizers") or metadata.get("deletionGracePeriodSeconds")
+        if metadata.get("deletionTimestamp") and not held_back and not (body.get("spec") or {}).get("finalizers"):
+            return cls(name, namespace, removed_uid=metadata.get("uid") or "")
+        return cls(name, namespace, version, body=body if name and "resourceVersion" in metadata else None)
+
+    @classmethod
+    def _of_status(cls, status: dict[str, Any], resource: ResourceType) -> Write:
+        if status.get("status") == "Failure":
+            raise ObjectError("this Status reports a failure: there is no write to wait for")
+        if not (details := status.get("details")):
+            return cls()
+        kind, group = details.get("kind"), details.get("group") or ""
+        if kind not in (None, resource.plural, resource.kind) or group != resource.group:
+            raise _of_another_kind(kind, group, resource)
+        return cls(details.get("name") or "", removed_uid=details.get("uid") or "")
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}".lstrip("/")
+
+    def is_reached_by(self, update: Update) -> bool:
+        if self.removed_uid:
+            return isinstance(update, Deleted) and update.final.uid == self.removed_uid
+        return has_reached(state_in(update).resource_version, self.version)
+
+    def __str__(self) -> str:
+        what = quoted(self.key, 320) if self.name else "a write"
+        return f"the deletion of {what}" if self.removed_uid else f"{what} at version {self.version or 'unknown'}"
+
+
+def _of_another_kind(kind: object, group: object, resource: ResourceType) -> ObjectError:
+    return ObjectError(f"the write is of {quoted(f'{kind}.{group}'.rstrip('.'))}, but this informer has {resource}")

@@ -1,0 +1,197 @@
+"""What a table holds: the objects by row, and everything that is derived from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Iterable
+from functools import partial
+
+from pyroaring import BitMap
+
+from labelcache._errors import SelectorError, quoted
+from labelcache._objects.paths import parse_path
+from labelcache._objects.resource import Resource
+from labelcache._selectors.fields import values_of
+from labelcache._selectors.requirement import NAMESPACE, Custom, Field, Joint, Key
+from labelcache._store.derived import CustomIndex, DerivedColumn, Extractor, Recipe, check_index_name, extractor
+from labelcache._store.index import Column, Index
+from labelcache._store.order import Order
+from labelcache._store.reverse import SelectorIndex
+from labelcache._store.scope import Scope
+
+_JOINT_KEYS_KEPT = 16
+
+
+class Contents:
+    """A table lends this to one function at a time, and is alone in changing which objects it has.
+
+    `objects` and `custom` are the truth, and `rebuilt()` makes all the rest from them. What a read adds (a column,
+    ranks, an answer) is finished before it is put in place, so an interrupted read harms nothing.
+    """
+
+    def __init__(self, scope: Scope, objects: list[Resource], is_subscribed: Callable[[Key], bool]) -> None:
+        self.scope = scope
+        self.objects = objects  # by row. Rows are small, reused integers, and a free one holds None
+        self.rows = {resource.key: row for row, resource in enumerate(objects) if resource is not None}
+        self.index = Index()
+        for row in self.rows.values():
+            self.index.add(row, objects[row].namespace, objects[row].labels)
+        self.derived: dict[Key, DerivedColumn] = {}
+        self.custom: dict[str, CustomIndex] = {}
+        self.answers: dict[Hashable, list[Resource]] = {}  # small recent ones, good until the next change
+        self._order = Order(objects, list(self.rows.values()))
+        self._selectors: dict[str | None, SelectorIndex] = {}  # by path
+        self._free_rows = [row for row, resource in enumerate(objects) if resource is None]
+        self._indexes_added = 0
+        self._is_subscribed = is_subscribed
+
+    def rebuilt(self, row: int, resource: Resource | None) -> Contents:
+        """A sound copy, after a change to `row` was interrupted. `resource` is what the row held before. O(n)."""
+        objects = self.objects.copy()
+        objects[row : row + 1] = [resource]  # type: ignore[list-item]
+        copy = Contents(self.scope, objects, self._is_subscribed)
+        copy.custom, copy._indexes_added = self.custom, self._indexes_added
+        for key, column in self.derived.items():
+            copy._build(key, column.recipe)
+        return copy
+
+    # Reading
+
+    def get(self, key: str) -> Resource | None:
+        row = self.rows.get(key)
+        return None if row is None else self.objects[row]
+
+    def sorted(self, rows: BitMap) -> list[Resource]:
+        """The objects in these rows, in the server's order."""
+        while (found := self._order.sorted(rows)) is None:
+            self._order = self._order.ranked_again()
+        return found
+
+    def column(self, key: Key) -> Column | None:
+        """A derived column is built on first use, in O(n). It raises while it has failed on some object."""
+        if type(key) is str:
+            return self.index.columns.get(key)
+        if key == NAMESPACE:
+            return self.index.namespaces
+        if key not in self.derived:
+            self._build(key, self._recipe_for(key))
+            self._drop_spare_joints()
+        column = self.derived[key]
+        column.failures.check()
+        return column
+
+    def check(self, keys: Iterable[Key]) -> None:
+        """Raise if a query on these keys cannot be answered."""
+        for key in keys:
+            self.column(key)
+
+    def values(self, row: int, key: Key) -> Collection[str]:
+        if column := self.derived.get(key):
+            return column.by_row.get(row, ())
+        return () if isinstance(key, Custom) else values_of(key, self.objects[row])
+
+    def selectors(self, path: str | None) -> SelectorIndex:
+        """The index of the selectors that the objects have at a path. Built on first use, in O(n)."""
+        if path not in self._selectors:
+            selectors = SelectorIndex(self.scope, path)
+            for row in self.index.rows:
+                selectors.put(row, self.objects[row])
+            self._selectors[path] = selectors
+        return self._selectors[path]
+
+    # Changing the objects
+
+    def free_row(self) -> int:
+        """The row that the next `insert` takes."""
+        return self._free_rows[-1] if self._free_rows else len(self.objects)
+
+    def insert(self, row: int, new: Resource) -> None:
+        if self._free_rows:
+            self.objects[self._free_rows.pop()] = new
+        else:
+            self.objects.append(new)
+        self.rows[new.key] = row
+        self._order.add(row, new)
+        self.index.add(row, new.namespace, new.labels)
+        self._derive(row, None, new)
+
+    def replace(self, row: int, old: Resource, new: Resource) -> bool:
+        """Returns whether anything that a query can test has changed."""
+        self.objects[row] = new
+        self._order.replace(row, new)
+        relabelled = old.labels is not new.labels
+        if relabelled:
+            self.index.relabel(row, old.labels, new.labels)
+        return self._derive(row, old, new) or relabelled
+
+    def remove(self, row: int, old: Resource) -> None:
+        self.answers.clear()
+        self.index.remove(row, old.namespace, old.labels)
+        for column in self.derived.values():
+            column.drop(row)
+        for selectors in self._selectors.values():
+            selectors.drop(row)
+        self._order.remove(row)
+        self.objects[row] = None  # type: ignore[call-overload]
+        del self.rows[old.key]
+        self._free_rows.append(row)
+
+    def _derive(self, row: int, old: Resource | None, new: Resource) -> bool:
+        changed = False
+        if self.answers:
+            self.answers.clear()
+        if self.derived:
+            for column in self.derived.values():
+                changed |= column.put(row, new, old)
+        if self._selectors:
+            for selectors in self._selectors.values():
+                selectors.put(row, new)
+        return changed
+
+    # Derived columns
+
+    def add_custom(self, name: str, source: str | Extractor, owner: object) -> None:
+        check_index_name(name, self.scope)
+        if existing := self.custom.get(name):
+            if existing.source != source:
+                raise SelectorError(f"there is already another index named {quoted(name)}")
+            self.custom[name] = existing._replace(owners=existing.owners | {owner})
+            return
+        self._indexes_added += 1
+        key = Custom(name, self._indexes_added)
+        self._build(key, Recipe(f"the index {quoted(name)}", extractor(source, self.scope)))
+        self.custom[name] = CustomIndex(key, source, frozenset((owner,)))
+
+    def disown_custom(self, owner: object) -> None:
+        for name, index in list(self.custom.items()):
+            if others := index.owners - {owner}:
+                self.custom[name] = index._replace(owners=others)
+            else:
+                del self.custom[name]
+
+    def drop_unowned_columns(self) -> None:
+        owned = {index.key for index in self.custom.values()}
+        for key in [key for key in self.derived if isinstance(key, Custom) and key not in owned]:
+            del self.derived[key]
+
+    def _recipe_for(self, key: Key) -> Recipe:
+        if isinstance(key, Custom):
+            raise SelectorError(
+                f"the index {quoted(key.name)} ended with the informer that added it; add it on this informer too"
+            )
+        for part in key.keys if isinstance(key, Joint) else (key,):
+            if isinstance(part, Field):
+                self.scope.check_path(part.path)
+        section = str(parse_path(key.path)[0]) if isinstance(key, Field) and not key.fallback else None
+        return Recipe(f"reading {key}", partial(values_of, key), section)
+
+    def _build(self, key: Key, recipe: Recipe) -> None:
+        column = DerivedColumn(recipe)
+        for row in self.index.rows:
+            column.put(row, self.objects[row])
+        self.derived[key] = column
+
+    def _drop_spare_joints(self) -> None:
+        """There is no end to joint keys, so only the latest stay, and those of standing queries."""
+        spare = [key for key in self.derived if isinstance(key, Joint) and not self._is_subscribed(key)]
+        for key in spare[:-_JOINT_KEYS_KEPT]:
+            del self.derived[key]
