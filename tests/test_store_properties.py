@@ -1,5 +1,6 @@
 from collections import Counter
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
@@ -53,5 +54,5 @@ class IndexEqualsScan(RuleBasedStateMachine):
             assert [obj for obj in inside if Selector.parse(selector).matches(obj["metadata"]["labels"])] == expected
 
 
-TestIndexEqualsScan = IndexEqualsScan.TestCase
+TestIndexEqualsScan = pytest.mark.slow(IndexEqualsScan.TestCase)
 TestIndexEqualsScan.settings = settings(max_examples=100, stateful_step_count=30)
