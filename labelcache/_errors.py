@@ -1,5 +1,6 @@
 """The errors that labelcache raises, and how outside text gets into them safely."""
 
+import inspect
 import traceback
 from itertools import pairwise
 
@@ -54,14 +55,17 @@ def origin(error: BaseException) -> str:
 
 
 def is_interruption(error: BaseException) -> bool:
-    """Whether a signal handler raised this, as for a timeout, and not the code that was running at the time.
+    """Whether Ctrl-C or a signal handler raised this, as for a timeout, and not the code that was running at the time.
 
-    A handler can be told from an ordinary call because it is passed the frame that it interrupts.
+    A handler can be told from an ordinary call because it is passed a number and the frame that it interrupts.
     """
+    if isinstance(error, KeyboardInterrupt):
+        return True
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     for caller, called in pairwise(frames):
-        for value in called.f_locals.values():
-            arguments = value if type(value) is tuple else (value,)  # as in `lambda *_:`
-            if any(argument is caller for argument in arguments):
-                return True
+        names, star, _, values = inspect.getargvalues(called)
+        extra = values.get(star or "")
+        arguments = [*map(values.get, names), *(extra if type(extra) is tuple else ())]
+        if len(arguments) > 1 and any(argument is caller for argument in arguments):
+            return True
     return False

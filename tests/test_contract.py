@@ -10,6 +10,7 @@ from labelcache.testing import FakeCluster
 from labelcache.testing._catalog import built_in_kinds
 from tests.support.api import Api, ApiError, collection_of, path_of
 from tests.support.objects import config_map, crd, manifest, names, node, pod, secret, service
+from tests.support.programs import minor_version
 from tests.support.waiting import eventually, install
 
 METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
@@ -111,7 +112,7 @@ async def test_delete(api, ns, maps):
     assert names(await api.list(maps)) == ["b"]
 
 
-async def test_which_kinds_have_a_generation_and_echo_a_delete(api, ns):
+async def test_which_kinds_have_a_generation_and_echo_a_delete(api, which, ns):
     name = f"x{uuid.uuid4().hex[:8]}"
     template = {"metadata": {"labels": {"a": "b"}}, "spec": pod("p")["spec"]}
     workload = {"template": template, "selector": {"matchLabels": {"a": "b"}}}
@@ -148,6 +149,8 @@ async def test_which_kinds_have_a_generation_and_echo_a_delete(api, ns):
             answer = await api.request("DELETE", f"{path}/{name}", propagationPolicy="Background")
             seen[kind.name] = "generation" in made["metadata"], answer["kind"] != "Status"
             modelled[kind.name] = kind.has_generation, kind.delete_echoes
+    if which and minor_version() < 33:  # pods have had a generation since then
+        modelled["Pod"] = (False, True)
     assert seen == modelled
 
 
@@ -248,10 +251,17 @@ async def test_watch(api, ns):
 @pytest.mark.slow
 async def test_a_bookmark_comes_before_the_timeout(api, ns):
     path, query = f"/api/v1/namespaces/{ns}/secrets", {"allowWatchBookmarks": "true", "timeoutSeconds": 5}
+    query |= {"watch": "true", "labelSelector": "none"}
     start = version(await api.request("GET", path))
-    made = await api.create(secret("a", ns))
-    kind, bookmark = (await watch(api, path, resourceVersion=start, labelSelector="none", **query))[-1]
-    assert kind == "BOOKMARK" and version(bookmark) >= version(made)
+
+    async def ends_past_a_write():
+        async with api.session.get(path, params=query | {"resourceVersion": start}) as response:
+            made = await api.create(secret(uuid.uuid4().hex, ns))
+            events = [json.loads(line) async for line in response.content]
+        assert {each["type"] for each in events} <= {"BOOKMARK"}
+        return events and version(events[-1]["object"]) >= version(made)
+
+    await eventually(ends_past_a_write)
 
 
 async def test_compaction(api, cluster, ns, maps):

@@ -9,6 +9,7 @@ from labelcache import ObjectError, SelectorError, Store
 from labelcache._selectors.fields import ALL_FIELDS, KIND_FIELDS
 from tests.support.api import Api, ApiError
 from tests.support.objects import config_map, manifest, names, node, pod, secret, service
+from tests.support.programs import minor_version
 
 
 @pytest.fixture
@@ -118,7 +119,9 @@ def test_bad_indexes_change_nothing(store, name, source, message):
 @pytest.fixture(scope="module")
 def real(start_cluster):
     """With the alpha and beta kinds too, since some of them have fields."""
-    gates = "ClusterTrustBundle=true,PodCertificateRequest=true,CoordinatedLeaderElection=true"
+    gates = "ClusterTrustBundle=true"
+    if minor_version() >= 34:
+        gates += ",PodCertificateRequest=true,CoordinatedLeaderElection=true"
     with start_cluster("--runtime-config=api/all=true", f"--feature-gates={gates}") as cluster:
         yield cluster
 
@@ -175,6 +178,8 @@ def samples(ns):
             None,
         )
     yield manifest("v1", "Event", "bare", ns, involvedObject={"namespace": ns}, type="Warning"), None
+    if minor_version() < 34:
+        return
     yield manifest("resource.k8s.io/v1", "ResourceSlice", "local", spec=slices | {"nodeName": "n1"}), None
     yield manifest("resource.k8s.io/v1", "ResourceSlice", "global", spec=slices | {"allNodes": True}), None
 
@@ -204,7 +209,7 @@ async def test_every_field_of_every_kind_agrees_with_the_server(api, cache, ns):
             for value, operator in itertools.product({"", "0", "false", "true", "r", *seen}, ("=", "!=")):
                 text = field + operator + value.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
                 theirs, ours = await server_answer(api, path, text), our_answer(informer, text)
-                if theirs != ours:
+                if theirs != ours and (theirs is not None or minor_version() >= 34):  # older ones have fewer fields
                     disagreements.append((name, text, theirs and theirs[:2], ours and ours[:2]))
                 if theirs and operator == "=" and value:
                     hits.add((kind, field))
@@ -212,7 +217,7 @@ async def test_every_field_of_every_kind_agrees_with_the_server(api, cache, ns):
                     break
         await informer.close()
     assert not disagreements, "\n".join(map(str, disagreements))
-    assert kinds >= KIND_FIELDS.keys() and len(hits) > 50
+    assert len(hits) > 50 and (kinds >= KIND_FIELDS.keys() or minor_version() < 34)
 
 
 @pytest.mark.parametrize(

@@ -122,6 +122,23 @@ async def test_a_child_that_first_reads_long_after_the_fork_is_not_stale(run):
     assert await run(program) == ["[1, 1, 1, 1]"]
 
 
+async def test_a_signal_handler_may_read_while_the_child_catches_up(run):
+    program = """
+        with blocking.Cache(kubeconfig=kubeconfig) as cache:
+            secrets = cache.informer("secrets", namespace=ns)
+
+            def child():
+                healths = []
+                signal.signal(signal.SIGUSR1, lambda *_: healths.append(cache.healthy))
+                timer = threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGUSR1])
+                timer.start()
+                create("after"), print(len(secrets)), timer.join(), time.sleep(0.01), print(healths)
+
+            in_child(child)
+    """
+    assert await run(program) == ["1", "[True]"]
+
+
 async def test_forks_in_the_middle_of_updates(api, ns, run):
     program = """
         import multiprocessing

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 import weakref
 
 import pytest
@@ -140,6 +141,21 @@ async def test_a_function_cannot_read_its_own_informer(fake, cache, read, when):
             spoilt()
     assert names(bystander.list()) == names(pods.list()) == ["a", "b"]
     check_index(pods)
+
+
+def test_whatever_a_function_itself_raises_is_that_objects_failure():
+    def looks_at_its_caller(pod):
+        frame = sys._getframe(1)
+        raise LookupError(frame.f_lineno)
+
+    store = Store()
+    store.add_index("exits", lambda _: sys.exit())
+    store.add_index("looks", lambda pod: looks_at_its_caller(pod))
+    store.upsert(pod("a"))
+    for name, cause in (("exits", "SystemExit"), ("looks", "LookupError")):
+        with pytest.raises(ObjectError, match=cause):
+            store.list(fields={name: ""})
+    assert names(store.list()) == ["a"]
 
 
 def test_a_function_cannot_change_its_own_store_but_may_read_another():

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from labelcache._kube.faults import Fault
-from labelcache._kube.sync_state import Phase, Policy, Progress, SyncState
+from labelcache._kube.policy import Policy
+from labelcache._kube.sync_state import Phase, Progress, SyncState
 from tests.support.simulation import World
 
 DEFAULT = Policy(watch_timeout=45, max_staleness=300, relist_interval=math.inf)
@@ -173,6 +174,7 @@ def test_a_probe_or_a_check_that_goes_back_is_a_rollback():
     with pytest.raises(Fault) as caught:
         checking.check_probed(check, "9", ELSEWHERE, 50)
     assert checking.check_failed(check, caught.value, 50)
+    checking.failed(caught.value, 50)
     assert {(each.phase, each.progress().must_list) for each in (probing, checking)} == {(Phase.LISTING, "rollback")}
 
 
@@ -265,15 +267,90 @@ def test_under_the_defaults_lists_make_up_for_a_slow_link():
     world.change_every, world.link = 1, "slow"
 
     def is_fresh():
-        assert world.age <= 100
+        assert world.age <= 200
 
     world.run(1)
     world.run(600, is_fresh)
-    assert 5 <= world.requests["list, behind"] <= 14
+    assert 4 <= world.requests["list, behind"] <= 8
+
+
+@pytest.mark.parametrize("turn", [0, 1])
+@pytest.mark.parametrize("sick", [0, 1])
+def test_a_round_robin_balancer_does_not_keep_the_watch_on_the_bad_server(sick, turn):
+    world = World(DEFAULT)
+    world.change_every, world.preferred = 80, None
+    world.run(100)
+    world.servers[sick].stuck_at = world.revision
+    for _ in range(turn):
+        world._connect()
+
+    def is_fresh():
+        assert world.age <= 150
+
+    world.run(600, is_fresh)
+
+
+@pytest.mark.parametrize("is_cached", [False, True], ids=["events", "watch cache turned off"])
+@pytest.mark.parametrize("missed", [10_000, 60_000])
+def test_a_watch_that_is_silent_while_it_replays_history_is_no_proof(missed, is_cached):
+    world = World(Policy(45, 300, math.inf, is_cached))
+    world.replay_rate = 4000
+    world.run(50)
+    world.link = "down"
+    world.run(1)
+    world.revision += missed
+    world.change_every = 1
+    world.run(1)
+    world.link, world.change_every = "ok", None
+    world.state.want_proof(world.now)
+    world.run(60)
+    assert world.age < 60 and lists(world) == 1
+
+
+def test_only_what_the_sink_was_given_moves_the_version_of_events():
+    state = synced(Policy(45, 300, math.inf, is_cached_by_server=False))
+    probe(state, 45, "20")
+    watch(state, 45)
+    for now in (50, 60):
+        check = state.begin_check(now)
+        state.check_probed(check, str(now), ELSEWHERE, now)
+        check.watch_accepted(ELSEWHERE)
+        check.changed("15", now)
+        state.check_ended(check, now + 1)
+    assert (state.progress().version, state.outrun_at) == ("10", 54)
+    state.advanced("15", True, 62)
+    state.watch_ended(90)
+    probe(state, 90, "70")
+    watch(state, 90)
+    state.watch_ended(135)
+    assert state.progress().version == "20"
+
+
+def test_short_watches_grow_until_a_large_object_gets_through():
+    state, lengths = synced(), []
+    state.begin_probe(45)
+    state.failed(Fault("unreachable", ""), 45)
+    for now in (46, 47, 48):
+        probe(state, now)
+        lengths.append(watch(state, now))
+        state.failed(Fault("behind", ""), now)
+    assert lengths == [1, 2, 4]
+
+
+def test_watches_that_end_at_once_get_only_the_lists_that_freshness_needs():
+    world = World(DEFAULT)
+    world.run(1)
+    world.link = "ends at once"
+
+    def is_fresh():
+        assert world.age <= 300
+
+    world.run(3600, is_fresh)
+    assert lists(world) <= 3600 / 150 + 3 and world.requests["watch"] <= 3600 / 15
 
 
 EVENTS = st.one_of(
-    st.tuples(st.just("link"), st.sampled_from(["ok", "slow", "silent", "down", "throttled"])),
+    st.tuples(st.just("link"), st.sampled_from(["ok", "slow", "silent", "down", "throttled", "ends at once"])),
     st.tuples(st.just("change_every"), st.sampled_from([None, 1, 3, 20])),
     st.tuples(st.just("preferred"), st.integers(0, 1)),
     st.tuples(st.sampled_from(["lose etcd", "regain etcd"]), st.integers(0, 1)),
@@ -288,10 +365,10 @@ EVENTS = st.one_of(
     st.booleans(),
     st.booleans(),
 )
-def test_whatever_happens_the_proof_is_true_and_it_recovers(story, max_staleness, bookmarks, skips_ahead):
+def test_whatever_happens_the_proof_is_true_and_it_recovers(story, max_staleness, bookmarks, is_cached):
     """World.run checks on each tick that every change from before `as_of` has been applied."""
     random.seed(0)
-    world = World(Policy(45, max_staleness, 40, has_bookmarks=not skips_ahead), bookmarks=bookmarks)
+    world = World(Policy(45, max_staleness, 40, is_cached_by_server=is_cached), bookmarks=bookmarks and is_cached)
     world.change_every = 3
     for (what, value), seconds in story:
         if what == "lose etcd":

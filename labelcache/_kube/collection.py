@@ -14,9 +14,9 @@ import msgspec
 
 from labelcache._kube.discovery import Served
 from labelcache._kube.faults import Fault, parsing
+from labelcache._kube.policy import GRACE
 from labelcache._kube.resource_type import collection_path, located
 from labelcache._kube.stream import SLICE, Batches
-from labelcache._kube.sync_state import GRACE
 from labelcache._kube.transport import JSON, Channel, TimedBody
 from labelcache._objects.codec import Codec, Sections
 from labelcache._objects.resource import Resource
@@ -32,7 +32,7 @@ class _ListMetadata(msgspec.Struct, rename={"version": "resourceVersion", "token
 
 class _Page(msgspec.Struct):
     metadata: _ListMetadata
-    items: list[Sections] | None
+    items: list[Sections] | msgspec.UnsetType | None = msgspec.UNSET  # some kinds leave it out when it is empty
     kind: str = ""
 
 
@@ -125,6 +125,8 @@ class Collection:
         body = await channel.get(self._path(), query, patience=patience, accept=accept, into=into)
         with parsing("a list"):
             page = _decode_page(body)
+        if page.items is msgspec.UNSET and not page.kind.endswith("List"):
+            raise Fault("malformed", "the answer to a list is not a list")
         if not page.metadata.version:
             raise Fault("malformed", "a list has no resourceVersion to watch from")
         return page

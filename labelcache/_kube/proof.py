@@ -16,10 +16,12 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from labelcache._kube.versions import has_reached, precedes
+from labelcache._kube.policy import Policy
+from labelcache._kube.versions import distance, has_reached, precedes
 
 IDLE = 0.5  # seconds without a change, at the end of a watch, that show that the server had nothing queued
 
+_REPLAY_RATE = 2000  # versions a second that etcd can be trusted to go through; it manages up to 10,000
 _CLAIMS_KEPT = 32
 
 
@@ -32,6 +34,7 @@ class Round:
     server_version: str = ""  # what the probe gave, if it succeeded
     connection: object = None  # the probe's; None behind a proxy that keeps no connection open
     seconds: int = 0
+    replay_seconds: float = 0  # how long the server may be silent although it still has changes to send
     watch_sent: float = math.inf
     accepted: bool = False
     same_connection: bool = False
@@ -56,6 +59,7 @@ class Round:
     def gave_everything(self, now: float) -> bool:
         """Whether the watch, which has just ended, gave every change from before the probe."""
         fell_idle = self.last_change + IDLE <= min(now, self.watch_sent + self.seconds)
+        fell_idle = fell_idle and self.replay_seconds <= self.seconds
         return bool(self.server_version) and self.same_connection and self.ended_on_time(now) and fell_idle
 
 
@@ -67,11 +71,13 @@ class _Claim(NamedTuple):
 
 
 class Proof:
-    def __init__(self, version: str, as_of: float) -> None:
+    def __init__(self, version: str, as_of: float, policy: Policy) -> None:
         self.version = version  # everything up to here has been applied
         self.as_of = as_of
         self._claims: deque[_Claim] = deque(maxlen=_CLAIMS_KEPT)
-        self._passed: deque[str] = deque(maxlen=2)  # the server's versions in the latest rounds that gave everything
+        self._policy = policy
+        self._passed = ""  # the server's version in the latest round that gave the sink everything
+        self._has_had_bookmark = False
 
     def listed(self, version: str, started: float) -> None:
         self.version, self.as_of = version, started
@@ -80,10 +86,11 @@ class Proof:
     def forget(self) -> None:
         """Versions from before a list may belong to a history that the server no longer has."""
         self._claims.clear()
-        self._passed.clear()
+        self._passed = ""
 
-    def advance(self, version: str) -> None:
+    def advance(self, version: str, *, by_bookmark: bool = False) -> None:
         self.version = version
+        self._has_had_bookmark |= by_bookmark
         if self._claims:
             self._redeem()
 
@@ -93,15 +100,27 @@ class Proof:
 
     def gave_everything(self, finished: Round) -> None:
         self._claims.append(_Claim(finished.started, finished.version))
-        self._passed.append(finished.server_version)
         self._redeem()
 
-    def skip_ahead(self) -> bool:
-        """Move to a later version before which two rounds have shown that nothing is missing, if there is one."""
-        if len(self._passed) < 2 or not precedes(self.version, self._passed[0]):
-            return False
-        self.advance(self._passed.popleft())
-        return True
+    def pass_over(self, server_version: str) -> None:
+        """The sink has been given everything up to this version of the server's.
+
+        Without bookmarks, the version of a quiet resource would fall ever further behind, and then expire. So it
+        moves up to where two rounds agree that nothing is missing.
+        """
+        if not self._policy.is_cached_by_server and precedes(self.version, self._passed):
+            self.advance(self._passed)
+        self._passed = server_version
+
+    def replay_seconds(self, probed: Round) -> float:
+        """A watch straight from etcd is silent while it goes through old changes that do not concern it."""
+        if not self._policy.is_cached_by_server:
+            return distance(probed.version, probed.server_version) / _REPLAY_RATE
+        if self._has_had_bookmark:  # which only the server's cache sends
+            return 0
+        # It is probably cached all the same, so its versions are let off after a watch of the full length.
+        since = self._passed if precedes(probed.version, self._passed) else probed.version
+        return min(distance(since, probed.server_version) / _REPLAY_RATE, self._policy.watch_seconds)
 
     def _redeem(self) -> None:
         for moment, version in self._claims:

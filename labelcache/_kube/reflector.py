@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Coroutine
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, Protocol
@@ -16,9 +16,10 @@ from labelcache._errors import origin
 from labelcache._kube.collection import Collection, ListForm
 from labelcache._kube.discovery import Discovery, UnknownResource
 from labelcache._kube.faults import Fault
+from labelcache._kube.policy import GRACE, Policy
 from labelcache._kube.proof import Round
 from labelcache._kube.resource_type import ResourceType
-from labelcache._kube.sync_state import GRACE, Phase, Policy, Progress, SyncState
+from labelcache._kube.sync_state import Phase, Progress, SyncState
 from labelcache._kube.transport import Channel, Transport
 from labelcache._metrics import Metrics
 from labelcache._objects.resource import Resource, Update, state_in
@@ -76,6 +77,7 @@ class Reflector:
         self._state = SyncState(self._policy, progress, now())
         self._published = progress
         self._step: asyncio.Timeout | None = None
+        self._given_up: Fault | None = None
         self._plan_changed = Wakeup()
         self._tasks = Tasks(self._all_tasks)
         self._spawn(self._run())
@@ -105,7 +107,7 @@ class Reflector:
                 tasks.cancel()
                 if not self._all_tasks.cancelled:
                     self.start(structs.replace(self._published, must_list="internal"))
-                    self._fail(_as_fault(error), self._state.failed)
+                    self._state.failed(self._counted(error), now())
 
         tasks.spawn(job).add_done_callback(restart_if_interrupted)
 
@@ -120,20 +122,30 @@ class Reflector:
         }
         async with self._transport.channel() as channel:
             while True:
-                await self._apply([])  # a step that was given up may have left some work
                 await asyncio.sleep(max(0, self._state.resume_at - now()))
-                step = asyncio.timeout(None)  # which a check can make expire
                 try:
-                    async with step:
-                        self._step = step
-                        await steps[self._state.phase](channel)
+                    await self._apply([])  # a step that was given up may have left some work
+                    await self._take_step(steps[self._state.phase](channel))
                 except Exception as error:
-                    self._step = None
-                    if not step.expired():
-                        self._fail(_as_fault(error), self._state.failed)
+                    self._state.failed(self._counted(error), now())
                     await channel.disconnect()
-                self._step = None
                 self._publish()
+
+    async def _take_step(self, step: Coroutine[Any, Any, None]) -> None:
+        self._given_up = None
+        try:
+            async with asyncio.timeout(None) as self._step:
+                await step
+        except TimeoutError as error:
+            raise self._given_up or error from None
+        finally:
+            self._step = None
+
+    def _give_up(self, fault: Fault) -> None:
+        """Make the probe or the watch fail. If it has just ended, the next probe finds out for itself."""
+        if self._step and not self._given_up:
+            self._given_up = fault
+            self._step.reschedule(0)
 
     async def _find(self, _: Channel) -> None:
         """A 404 can mean that a CRD is gone, or only that it is served under another version."""
@@ -201,9 +213,16 @@ class Reflector:
 
     async def _run_checks(self) -> None:
         state = self._state
+
+        def next_deed() -> float:
+            return min(state.check_due(), state.outrun_at)
+
         while True:
-            await until(lambda: now() >= state.check_due(), self._plan_changed, look_again=state.check_due)
-            self._spawn(self._check(state.begin_check(now())))
+            await until(lambda: now() >= next_deed(), self._plan_changed, look_again=next_deed)
+            if now() >= state.check_due():
+                self._spawn(self._check(state.begin_check(now())))
+            else:
+                self._give_up(state.outrun())
 
     async def _check(self, check: Round) -> None:
         state, collection = self._state, self._collection
@@ -215,9 +234,9 @@ class Reflector:
                     await self._follow_check(check, channel)
                 state.check_ended(check, now())
         except Exception as error:
-            must_give_up = self._fail(_as_fault(error), lambda fault, moment: state.check_failed(check, fault, moment))
-            if must_give_up and self._step and not self._step.expired():
-                self._step.reschedule(0)
+            fault = self._counted(error)
+            if state.check_failed(check, fault, now()):
+                self._give_up(fault)
         self._publish()
         self._plan_changed.set()
 
@@ -230,9 +249,10 @@ class Reflector:
 
     # Reporting
 
-    def _fail(self, fault: Fault, report: Callable[[Fault, float], bool | None]) -> bool | None:
+    def _counted(self, error: BaseException) -> Fault:
+        fault = _as_fault(error)
         self._sink.metrics.count("errors", fault.reason)
-        return report(fault, now())
+        return fault
 
     def _publish(self) -> None:
         before, progress = self._published, self._state.progress()

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 def is_number(version: str) -> bool:
     """Any other version is opaque. That includes "0", which in a request means "any"."""
-    return version.isascii() and version.isdigit() and version[0] != "0"
+    return len(version) <= 20 and version.isascii() and version.isdigit() and version[0] != "0"
 
 
 def precedes(first: str, second: str) -> bool | None:
@@ -17,6 +17,11 @@ def precedes(first: str, second: str) -> bool | None:
 
 def has_reached(version: str, target: str) -> bool:
     return bool(target) and precedes(version, target) is False
+
+
+def distance(first: str, second: str) -> int:
+    """How many writes to the server lie between two versions; 0 where they are opaque."""
+    return int(second) - int(first) if precedes(first, second) else 0
 
 
 def after_change(version: str, changed: str) -> str:

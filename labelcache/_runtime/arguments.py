@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from labelcache._errors import ScopeError, SelectorError, quoted
+from labelcache._kube.policy import Policy
 from labelcache._kube.resource_type import ResourceType
-from labelcache._kube.sync_state import Policy
 from labelcache._selectors.fields import Fields, fields_of, format_fields, parse_fields
 from labelcache._selectors.parser import parse_labels
 from labelcache._selectors.requirement import NAMESPACE

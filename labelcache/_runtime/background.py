@@ -22,7 +22,7 @@ class _LoopThread:
     """An event loop on a thread that starts with its first job."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._thread = threading.Thread(target=self._serve, name="labelcache", daemon=True)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._stop = asyncio.Event()
@@ -75,7 +75,6 @@ class Background:
         self._factory = factory
         # By process. A child leaves its parent's alone, whose locks may be held and whose sockets it shares.
         self._threads: dict[int, _LoopThread] = {}
-        self._resuming: dict[int, threading.Lock] = {}
         factory.process.resume = self._resume
 
     def run(self, job: Callable[P, Coroutine[Any, Any, T]], *arguments: P.args, **options: P.kwargs) -> T:
@@ -105,7 +104,5 @@ class Background:
             raise StaleError("the cache is closed")
         if self._thread().is_current:  # an index function, while the child catches up
             return
-        with self._resuming.setdefault(os.getpid(), threading.Lock()):
-            if factory.process.is_parent:
-                self._thread().run(factory.take_over)
-                factory.process.claim()
+        self._thread().run(factory.take_over)  # which several threads, or a signal handler, may do at once
+        factory.process.claim()

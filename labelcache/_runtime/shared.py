@@ -13,10 +13,11 @@ from labelcache._errors import SelectorError, SyncError
 from labelcache._kube.collection import Collection, ListForm
 from labelcache._kube.discovery import Discovery, Served
 from labelcache._kube.faults import Fault
+from labelcache._kube.policy import Policy
 from labelcache._kube.reflector import Reflector
 from labelcache._kube.resource_type import ResourceType
 from labelcache._kube.stream import SLICE
-from labelcache._kube.sync_state import Policy, Progress
+from labelcache._kube.sync_state import Progress
 from labelcache._kube.transport import Transport
 from labelcache._metrics import Metrics
 from labelcache._objects.codec import Codec
@@ -35,7 +36,7 @@ from labelcache._wakeup import Wakeup, until
 HOPELESS = {"bad_request", "unauthorized", "forbidden", "not_watchable", "client_closed", "configuration", "tls"}
 SETTLING_TIME = 1.0
 
-_WITHOUT_BOOKMARKS = {"events", "events.events.k8s.io"}  # the server keeps no cache of these
+_NOT_CACHED_BY_SERVER = {"events", "events.events.k8s.io"}
 
 
 class Options(NamedTuple):
@@ -63,7 +64,7 @@ class SharedInformer:
         self.stopped = False
         self.metrics = Metrics(options.registry, (options.name, str(served.type)), self._gauges)
         self._codec = Codec(metadata_only=requested.metadata_only)
-        self._policy = replace(options.policy, has_bookmarks=str(served.type) not in _WITHOUT_BOOKMARKS)
+        self._policy = replace(options.policy, is_cached_by_server=str(served.type) not in _NOT_CACHED_BY_SERVER)
         self._health = health
         self._started = now()
         self._start(link)

@@ -44,11 +44,12 @@ class _Removal(NamedTuple):
 class Followed:
     """A write, and what has been found out about it."""
 
-    def __init__(self, tracker: WriteTracker, write: Write, *, was_held: bool) -> None:
+    def __init__(self, tracker: WriteTracker, write: Write, *, was_held: bool, makes_an_event: bool = False) -> None:
         self.write = write
         self.moment = now()  # it was made before this
         self.terms: Terms = ((one_of(NAMESPACE, [write.namespace]),),) if write.namespace else EVERYTHING
         self.was_held = was_held  # it deletes an object that the table had
+        self.makes_an_event = makes_an_event  # the watch is sure to bring it, at its version
         self.needed_version = write.version  # the watch has nothing more to tell of it after this
         self.inquiry: asyncio.Task[None] | None = None
         self._tracker = tracker
@@ -135,7 +136,7 @@ class WriteTracker:
 
     def _is_past(self, namespace: Namespace, followed: Followed) -> bool:
         progress = self._freshness.progress(namespace)
-        if progress.as_of >= followed.moment:
+        if progress.as_of >= followed.moment and not followed.makes_an_event:
             return True
         # After a broken connection, a higher version proves nothing until a probe has ruled out a restored etcd.
         return not progress.interrupted and has_reached(progress.version, followed.needed_version)
@@ -143,7 +144,7 @@ class WriteTracker:
     def _locate(self, write: Write) -> Followed:
         """The Status that answers a deletion does not say in which namespace."""
         if not write.removed_uid:
-            return Followed(self, write, was_held=False)
+            return Followed(self, write, was_held=False, makes_an_event=self._makes_an_event(write))
         if removal := self._removals.get(write.removed_uid):
             write = replace(write, namespace=removal.namespace)
         held = self._table.read(_find_removed, write)
@@ -165,18 +166,16 @@ class WriteTracker:
     # Asking the server
 
     def _inquire(self, followed: Followed) -> None:
-        if not followed.inquiry and not self._will_show(followed):
+        will_show = followed.makes_an_event or (followed.was_held and not self._table.scope.filtered)
+        if not followed.inquiry and not will_show:
             followed.inquiry = self._tasks.spawn(self._find_out(followed))
 
-    def _will_show(self, followed: Followed) -> bool:
-        """Whether the watch is sure to bring an event by which the write can be told."""
-        write, scope = followed.write, self._table.scope
-        if write.removed_uid:
-            return followed.was_held and not scope.filtered
-        if not is_number(write.version) or len(self._freshness.concerned(followed.terms)) != 1:
+    def _makes_an_event(self, write: Write) -> bool:
+        scope = self._table.scope
+        if not is_number(write.version) or (scope.namespaces and write.namespace not in scope.namespaces):
             return False
         if not scope.filtered:
-            return bool(write.namespace) or scope.namespaces is None
+            return True
         return write.body is not None and scope.selector.matches(self._codec.pack([sections_of(write.body)])[0])
 
     async def _find_out(self, followed: Followed) -> None:

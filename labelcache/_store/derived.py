@@ -30,7 +30,7 @@ class Failures(dict[int, str]):
     def __init__(self, what: str) -> None:
         self._what = what
 
-    def record(self, row: int, resource: Resource, error: Exception) -> None:
+    def record(self, row: int, resource: Resource, error: BaseException) -> None:
         if is_interruption(error):  # no fault of the object's, and meant for the caller
             raise error
         cause = error if isinstance(error, LabelCacheError) else origin(error)
@@ -68,7 +68,7 @@ class DerivedColumn(Column):
             return False
         try:
             values = as_strings(extract(resource))
-        except Exception as error:
+        except BaseException as error:
             self.drop(row)
             self.failures.record(row, resource, error)
             return True

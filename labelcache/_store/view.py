@@ -36,7 +36,7 @@ class _Sum:
         if resource is not None:
             try:
                 nanos = _in_nanos(self._extract(resource))
-            except Exception as error:
+            except BaseException as error:
                 self._failures.record(row, resource, error)
         total, self._total = self._total, None
         previous = self._by_row.pop(row, 0)

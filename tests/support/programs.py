@@ -1,6 +1,8 @@
 """Finds the real programs that tests and benchmarks run, installing them from conda-forge if it can."""
 
+import functools
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -17,6 +19,12 @@ INSTALLED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "la
 
 class Missing(Exception):
     pass
+
+
+@functools.cache
+def minor_version():
+    """That of the kube-apiserver in use: 34 for 1.34.3."""
+    return int(re.search(r"v1\.(\d+)", subprocess.check_output([program("kube-apiserver"), "--version"], text=True))[1])
 
 
 def program(name):

@@ -4,10 +4,13 @@ What it assumes of a server is tested on real ones in test_freshness.py and test
 """
 
 import bisect
+import itertools
+import math
 from collections import Counter, deque
 
 from labelcache._kube.faults import Fault
-from labelcache._kube.sync_state import GRACE, Phase, Progress, SyncState
+from labelcache._kube.policy import GRACE
+from labelcache._kube.sync_state import Phase, Progress, SyncState
 
 TICK = 0.125
 BUFFERED = 20  # events that a server can write before the client has read any
@@ -34,9 +37,11 @@ class World:
         self.compacted = 0
         self.bookmarks = bookmarks
         self.change_every = None  # ticks
-        self.link = "ok"  # or slow, silent, down, throttled
+        self.link = "ok"  # or slow, silent, down, throttled, ends at once
         self.servers = [Server(), Server()]
-        self.preferred = 0  # where new connections go
+        self.preferred = 0  # where new connections go; None for each in turn
+        self.replay_rate = math.inf  # versions a second that a watch goes through
+        self._turns = itertools.cycle(self.servers)
         self.requests = Counter()
         self.state = SyncState(policy, Progress(), self.now)
         self._ticks = 0
@@ -70,7 +75,7 @@ class World:
         while True:
             while self.now < state.resume_at:
                 yield
-            connection = connection or Connection(self.servers[self.preferred])
+            connection = connection or self._connect()
             try:
                 if state.phase is Phase.LISTING:
                     self.requests[f"list, {state.begin_list(self.now)}"] += 1
@@ -83,7 +88,10 @@ class World:
                         state.probed((yield from self._read(connection, GRACE)), connection)
                 else:
                     version, seconds = state.begin_watch(self.now)
-                    yield from self._watch(connection, version, seconds, state.watch_accepted, state.advanced)
+                    for _ in self._watch(connection, version, seconds, state.watch_accepted, state.advanced):
+                        yield
+                        if self.now >= state.outrun_at:
+                            raise state.outrun()
                     state.watch_ended(self.now)
             except Fault as fault:
                 self.requests["failed"] += 1
@@ -96,7 +104,7 @@ class World:
                 check.changed(version, now)
 
         self.requests["check"] += 1
-        connection = Connection(self.servers[self.preferred])
+        connection = self._connect()
         try:
             version = yield from self._read(connection, patience=13)
             if self.state.check_probed(check, version, connection, self.now):
@@ -104,6 +112,9 @@ class World:
             self.state.check_ended(check, self.now)
         except Fault as fault:
             self.state.check_failed(check, fault, self.now)
+
+    def _connect(self):
+        return Connection(next(self._turns) if self.preferred is None else self.servers[self.preferred])
 
     def _send(self):
         if self.link == "down":
@@ -127,13 +138,17 @@ class World:
         if int(version) < self.compacted:
             raise Fault("expired", "410")
         sent, on_the_way, ends = int(version), deque(), self.now + seconds
+        looked_at = sent
         while on_the_way or self.now < ends or self.link == "silent":
             if self.link == "down":
                 raise Fault("disconnected", "cut")
+            if self.link == "ends at once":
+                return
             if self.now > ends + GRACE:
                 raise Fault("behind" if self.link == "slow" else "timeout", "overrun")
             if self.now < ends:
-                known = connection.server.stuck_at or self.revision
+                looked_at += self.replay_rate * TICK
+                known = int(min(connection.server.stuck_at or self.revision, looked_at))
                 owed = self.changes[bisect.bisect_right(self.changes, sent) : bisect.bisect_right(self.changes, known)]
                 written = owed[: BUFFERED - len(on_the_way)]
                 on_the_way.extend((each, True) for each in written)

@@ -1,0 +1,30 @@
+"""The limits within which a reflector works."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+GRACE = 3.0  # seconds that a watch may overrun, and that a probe may hold the next watch up
+
+
+@dataclass(frozen=True)
+class Policy:
+    watch_timeout: float
+    max_staleness: float
+    relist_interval: float
+    is_cached_by_server: bool = True  # otherwise watches come straight from etcd, and get no bookmarks
+
+    @property
+    def watch_seconds(self) -> int:
+        """On a quiet resource the proof is up to two watches old. That leaves the time of a third for recovery."""
+        return max(1, int(min(self.watch_timeout, self.max_staleness / 3)))
+
+    @property
+    def longest_backoff(self) -> float:
+        return min(30, self.watch_seconds)
+
+    @property
+    def check_interval(self) -> float:
+        """No watch is shorter than a second, so for a very tight bound the rounds have to overlap."""
+        return (self.max_staleness - 1) / 2 if self.max_staleness < 3 else math.inf
