@@ -65,4 +65,4 @@ class Api:
         """The items, each with its kind and apiVersion."""
         page = await self.request("GET", path, **query)
         stamp = {"kind": page["kind"].removesuffix("List"), "apiVersion": page["apiVersion"]}
-        return [stamp | item for item in page["items"] or ()]
+        return [stamp | item for item in page.get("items") or ()]
