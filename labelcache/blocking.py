@@ -8,6 +8,7 @@
 from __future__ import annotations
 
 import builtins
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Self
@@ -21,6 +22,7 @@ from labelcache._runtime.arguments import requested_scope
 from labelcache._runtime.background import Background
 from labelcache._runtime.caller import Caller
 from labelcache._runtime.inbox import Event, Inbox
+from labelcache._runtime.pacer import Pace, Pacer
 from labelcache._runtime.waiting import Predicate, Wait
 from labelcache._selectors.fields import Fields
 from labelcache._selectors.selector import SelectorLike
@@ -70,9 +72,10 @@ class EventStream:
 class Informer(Reader):
     """`labelcache.Informer` without `await`."""
 
-    def __init__(self, caller: Caller, background: Background) -> None:
+    def __init__(self, caller: Caller, background: Background, pacer: Pacer) -> None:
         super().__init__(caller)
         self._caller = caller
+        self._pacer = pacer
         self._background = background
 
     def __enter__(self) -> Self:
@@ -105,7 +108,8 @@ class Informer(Reader):
         timeout: float | None = 60,
     ) -> builtins.list[Resource]:
         """Wait until `predicate`, which runs on this thread, is true of the query's list, and return that list."""
-        with Wait(self._caller, Query(selector, namespace, fields, owner), predicate, timeout) as wait:
+        pace = Pace(self._pacer, time.thread_time)  # it holds up other threads only while it computes
+        with Wait(self._caller, Query(selector, namespace, fields, owner), predicate, timeout, pace) as wait:
             while (found := wait.check()) is None:
                 self._background.run(wait.changed)
             return found
@@ -167,7 +171,8 @@ class Cache:
     ) -> Informer:
         """A synced informer for `resource`, named as for kubectl. Equal arguments share one watch."""
         scope = requested_scope(namespace, selector, fields, metadata_only)
-        return Informer(self._background.run(self._factory.informer, resource, scope, timeout), self._background)
+        caller = self._background.run(self._factory.informer, resource, scope, timeout)
+        return Informer(caller, self._background, self._factory.pacer)
 
     def close(self) -> None:
         """Stop every watch and the background thread, and close every connection. Reads then raise."""

@@ -9,7 +9,7 @@ import pytest
 from kubernetes_asyncio.client import CoreV1Api
 
 from labelcache import Cache, ScopeError, Selector, SelectorError, StaleError, SyncError
-from labelcache._kube import reflector
+from labelcache._kube import listing
 from tests.support.objects import config_map, crd, manifest, names, node, pod, read_access, service
 from tests.support.real import ADMIN, LIMITED, free_port
 from tests.support.relay import status
@@ -17,7 +17,7 @@ from tests.support.waiting import converged, eventually, install, times_out_with
 
 
 async def test_pages_then_follows_writes(api, relay, new_cache, ns, monkeypatch):
-    monkeypatch.setattr(reflector, "PAGE_SIZE", 3)
+    monkeypatch.setattr(listing, "PAGE_SIZE", 3)
     made = [await api.create(pod(f"p{number}", ns, {"app": "web"})) for number in range(8)]
     pods = await new_cache(relay.url).informer("pods", namespace=ns)
     assert pods.list() == made

@@ -1,8 +1,11 @@
 import asyncio
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from labelcache import ObjectError, StaleError, WaitTimeout
+from labelcache._runtime import pacer
 from tests.support.model import subscribers
 from tests.support.objects import config_map, names, pod
 from tests.support.waiting import converged
@@ -150,6 +153,47 @@ async def test_a_timeout_says_what_was_awaited_and_seen(pods):
 
     with pytest.raises(WaitTimeout, match=r"0.05 s.*all_gone on pods matching 'app=web'.*2 objects, 'default/a'"):
         await pods.wait_for(all_gone, "app=web", timeout=0.05)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(pacer, "now", lambda: clock.now)
+    return clock
+
+
+@pytest.mark.parametrize(
+    "costs", [[0.04], [0.04] * 10, [0.0009] * 10, [0.00005] * 500], ids=lambda each: f"{len(each)} of {each[0]}"
+)
+def test_waits_together_take_under_a_quarter_of_the_loop_and_a_cheap_one_is_checked_at_once(clock, costs):
+    shared, spent = pacer.Pacer(), 0
+    paces = [pacer.Pace(shared, lambda: clock.now) for _ in costs]
+    cheap = pacer.Pace(shared, lambda: clock.now)
+    while clock.now < 20:
+        clock.now += 0.005  # the next event
+        for pace, cost in [*zip(paces, costs, strict=True), (cheap, 0.00002)]:
+            assert pace is not cheap or len(costs) > 10 or pace.rested_at <= clock.now
+            if pace.rested_at <= clock.now:
+                with pace.charged():
+                    clock.now += cost
+                spent += cost
+    assert 0.05 < spent / clock.now < 0.25
+
+
+async def test_a_slow_predicate_rests_and_still_sees_the_last_change(fake, pods):
+    calls = []
+
+    def slow(found):
+        calls.append(time.monotonic())
+        time.sleep(0.02)
+        return len(found) == 43
+
+    waiting = asyncio.create_task(pods.wait_for(slow))
+    for number in range(40):
+        fake.apply(pod(f"p{number}"))
+        await asyncio.sleep(0.005)
+    assert len(await waiting) == 43
+    assert 0.02 * (len(calls) - 1) / (calls[-1] - calls[0]) < 0.25
 
 
 async def test_an_async_predicate_is_refused(pods):

@@ -11,7 +11,7 @@ import pytest
 from kubernetes_asyncio.client import CoreV1Api
 
 from labelcache import Cache, LabelCacheError, StaleError, SyncError
-from labelcache._kube import reflector
+from labelcache._kube import listing
 from tests.support.api import ApiError, path_of
 from tests.support.model import check_index
 from tests.support.objects import config_map, crd, manifest, names, read_access, secret
@@ -116,7 +116,7 @@ async def test_a_huge_event_arrives_whole(api, watch, ns, metric):
 
 
 async def test_the_continue_token_keeps_expiring(real, api, relay, watch, ns, path, metric, monkeypatch):
-    monkeypatch.setattr(reflector, "PAGE_SIZE", 2)
+    monkeypatch.setattr(listing, "PAGE_SIZE", 2)
     made = [await api.create(config_map(f"c{number}", ns)) for number in range(6)]
 
     async def expire(seen):

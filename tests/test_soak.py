@@ -11,7 +11,7 @@ from collections import Counter
 
 import pytest
 
-from labelcache._kube import reflector
+from labelcache._kube import listing
 from tests.support.api import ApiError
 from tests.support.link import Link
 from tests.support.model import check_index
@@ -42,7 +42,7 @@ def link(relay):
 
 @pytest.mark.timeout(0)  # each step has its own
 async def test_soak(real, api, relay, link, new_cache, ns, metric, pytestconfig, monkeypatch):
-    monkeypatch.setattr(reflector, "PAGE_SIZE", 5)
+    monkeypatch.setattr(listing, "PAGE_SIZE", 5)
     rng = random.Random(pytestconfig.getoption("soak_seed"))
     cache = new_cache(link.url, watch_timeout=1, max_staleness=MAX_STALENESS)
     scopes = [("configmaps", ""), ("secrets", ""), ("secrets", "tier!=b")]  # without and with the server's watch cache

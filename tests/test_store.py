@@ -148,6 +148,18 @@ def test_memory_is_flat_while_everything_is_replaced():
     assert later - warm < 100_000  # 9,000 objects came and went
 
 
+def test_an_object_that_arrives_alone_takes_only_its_compressed_size():
+    store = Store()
+    tracemalloc.start()
+    try:
+        for number in range(50):
+            store.upsert(pod(f"p{number}", filler="x" * 100_000))
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held < 500_000
+
+
 def test_store_and_selector_do_without_the_kubernetes_client():
     code = "import sys; from labelcache import Selector, Store; print('kubernetes_asyncio' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

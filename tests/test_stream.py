@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from labelcache._backoff import Backoff
 from labelcache._kube.faults import Fault
-from labelcache._kube.stream import MAX_EVENT_BYTES, Batches, LineSplitter
+from labelcache._kube.stream import MAX_OBJECT_BYTES, Batches, LineSplitter
 from labelcache._kube.versions import precedes
 from labelcache._objects.codec import Codec
 
@@ -22,7 +22,7 @@ def test_lines_do_not_depend_on_where_chunks_end(chunks):
 
 def test_an_endless_line_is_refused_at_the_limit():
     splitter = LineSplitter()
-    for _ in range(MAX_EVENT_BYTES >> 20):
+    for _ in range(MAX_OBJECT_BYTES >> 20):
         assert splitter.feed(b"x" * 2**20) == []
     with pytest.raises(Fault, match="32 MiB"):
         splitter.feed(b"x\n")

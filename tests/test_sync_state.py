@@ -1,5 +1,6 @@
 """Recovery and the proof of freshness, with no I/O and on a fake clock."""
 
+import contextlib
 import math
 import random
 
@@ -39,7 +40,7 @@ def probe(state, now, answer="20"):
 def watch(state, now, connection=HERE):
     assert state.phase is Phase.WATCHING
     _, seconds = state.begin_watch(now)
-    state.watch_accepted(connection)
+    state.watch_accepted(connection, now)
     return seconds
 
 
@@ -196,11 +197,13 @@ def test_those_who_want_proof_share_one_check():
     assert state.check_due() == math.inf
     for moment in (50, 51, 52):
         state.want_proof(moment)
-    check = state.begin_check(state.check_due())
+    state.plan_check(state.check_due())
+    check = state.begin_check(52)
     assert state.check_probed(check, "30", ELSEWHERE, 52) and state.check_due() == math.inf
-    check.watch_accepted(ELSEWHERE)
+    check.watch_accepted(ELSEWHERE, 52)
     check.changed("12", 52.1)
-    state.check_ended(check, 53)
+    state.check_watched(check, 53)
+    state.check_ended(check)
     assert (as_of(state), state.check_due()) == (0, math.inf)  # the watch still owes what the check has seen
     state.advanced("12", True, 54)
     assert as_of(state) == 52
@@ -222,10 +225,44 @@ def test_opaque_versions_are_proven_by_idle_watches():
     assert as_of(state) == 5
 
 
-def test_the_relist_timer():
-    world = World(Policy(45, 300, relist_interval=200))
-    world.run(1000)
-    assert 3 <= world.requests["list, periodic"] <= 6
+@pytest.mark.parametrize(("end", "pause", "is_proof"), [(45.1, 0.2, True), (46, 0.2, False), (45.1, 0.01, False)])
+def test_a_busy_stream_of_opaque_versions_needs_a_pause_and_a_punctual_end(end, pause, is_proof):
+    state = SyncState(DEFAULT, Progress(), -100)
+    state.begin_list(-50)
+    state.listed("1/1", -40)
+    probe(state, 0, "1/9")
+    watch(state, 0)
+    for number in range(int(45 / pause)):
+        state.advanced(f"2/{number}", True, number * pause)
+    with contextlib.suppress(Fault):
+        state.watch_ended(end)
+    assert (as_of(state) == 0) == is_proof
+
+
+def test_an_audit_is_due_beside_the_watch_and_only_a_difference_brings_a_list():
+    state = synced(Policy(45, 300, relist_interval=1000))
+    assert state.audit_due() == math.inf
+    probe(state, 45)
+    watch(state, 45)
+    assert 750 <= state.audit_due() <= 1250
+    state.begin_audit(1000)
+    state.audit_failed(Fault("throttled", ""), 1000)
+    assert 1150 < state.audit_due() < 1350 and (state.phase, state.progress().fault) == (Phase.WATCHING, None)
+    state.failed(state.drifted(), 1001)
+    assert (state.phase, state.begin_list(1002)) == (Phase.LISTING, "drift")
+
+
+@pytest.mark.parametrize("change_every", [None, 1, 300])
+def test_a_server_that_ignores_timeouts_is_listed_once_and_raises_no_alarm(change_every):
+    world = World(DEFAULT)
+    world.ignores_timeouts, world.change_every = True, change_every
+    world.run(1)
+
+    def is_calm():
+        assert world.age <= 100 and not world.state.progress().alarmed
+
+    world.run(1000, is_calm)
+    assert lists(world) == 1
 
 
 def lists(world):
@@ -314,9 +351,9 @@ def test_only_what_the_sink_was_given_moves_the_version_of_events():
     for now in (50, 60):
         check = state.begin_check(now)
         state.check_probed(check, str(now), ELSEWHERE, now)
-        check.watch_accepted(ELSEWHERE)
+        check.watch_accepted(ELSEWHERE, now)
         check.changed("15", now)
-        state.check_ended(check, now + 1)
+        state.check_watched(check, now + 1)
     assert (state.progress().version, state.outrun_at) == ("10", 54)
     state.advanced("15", True, 62)
     state.watch_ended(90)

@@ -18,15 +18,15 @@ from bench.cluster import TOOLS
 
 
 @functools.cache
-def go_program():
-    """The client-go peer, built; None where Go or client-go's source is absent."""
+def go_program(name="clientgo"):
+    """A client-go peer, built; None where Go or client-go's source is absent."""
     sources = TOOLS / "debian/usr/share/gocode"
     if not shutil.which("go") or not sources.exists():
         print("\nGo or client-go is absent, so it is left out and its targets are unchecked. Run bench/install-tools.")
         return None
     environment = os.environ | {"GO111MODULE": "off", "CGO_ENABLED": "0", "GOPATH": str(sources)}
-    program = TOOLS / "bin/client-go-peer"
-    subprocess.run(["go", "build", "-o", program, Path(__file__).with_name("clientgo.go")], env=environment, check=True)
+    program = TOOLS / "bin" / name
+    subprocess.run(["go", "build", "-o", program, Path(__file__).with_name(f"{name}.go")], env=environment, check=True)
     return program
 
 

@@ -17,6 +17,8 @@ from labelcache._kube.faults import Fault
 # The loader warns when it falls back to the service account. In a pod, that is the normal case.
 warnings.filterwarnings("ignore", "kube_config_path not provided", module=__name__)
 
+_OURS = {"accept", "accept-encoding"}  # headers
+
 RenewHook = Callable[[ApiClient], Awaitable[object] | object]
 
 
@@ -94,5 +96,5 @@ class CallersCredentials:
             raise Fault("client_closed", "the ApiClient that you passed was closed; close the Cache before its client")
 
     def headers(self) -> dict[str, str]:
-        headers = {name: value for name, value in self._client.default_headers.items() if name.lower() != "accept"}
+        headers = {name: value for name, value in self._client.default_headers.items() if name.lower() not in _OURS}
         return headers | ({"Cookie": self._client.cookie} if self._client.cookie else {})

@@ -18,6 +18,7 @@ from labelcache._kube.transport import Transport
 T = TypeVar("T")
 
 _PATIENCE = 5.0
+_MAX_BYTES = 32 * 1024 * 1024
 _is_name = re.compile(r"[a-z0-9][-a-z0-9]*(\.[a-z0-9][-a-z0-9]*)*\.?").fullmatch
 _is_version = re.compile(r"v[0-9]+((alpha|beta)[0-9]+)?").fullmatch
 
@@ -152,8 +153,8 @@ class Discovery:
         return [(group, version, entry) for entry in entries if _is_name(entry.name)]  # not subresources
 
     async def _read(self, path: str, shape: type[T]) -> T:
-        async with self._transport.channel() as channel:
-            body = await channel.get(path, {}, patience=_PATIENCE)
+        async with self._transport.spare_channel() as channel, channel.get(path, {}, patience=_PATIENCE) as response:
+            body = await response.read_up_to(_MAX_BYTES)
         try:
             return msgspec.json.decode(body, type=shape)
         except (ValueError, RecursionError):

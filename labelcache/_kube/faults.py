@@ -22,6 +22,7 @@ _REASONS = {
     403: "forbidden",
     404: "not_found",
     405: "not_watchable",
+    406: "not_watchable",
     410: "expired",
     429: "throttled",
 }
@@ -34,6 +35,10 @@ class Fault(Exception):
         super().__init__(message)
         self.reason = reason
         self.retry_after = retry_after
+
+
+class Overrun(Fault):
+    """A watch was still open when it should have ended."""
 
 
 class _Cause(msgspec.Struct):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import math
 import re
 import ssl
 from collections.abc import Mapping
@@ -13,6 +14,8 @@ from typing import Any, NamedTuple
 import aiohttp
 from kubernetes_asyncio.client import ApiClient
 
+from labelcache._backoff import Backoff
+from labelcache._clock import now
 from labelcache._kube.credentials import Credentials
 from labelcache._kube.faults import Fault
 
@@ -33,6 +36,7 @@ class Setup(NamedTuple):
             connector=aiohttp.TCPConnector(ssl=self.tls),
             trust_env=client.rest_client.pool_manager.trust_env,
             read_bufsize=2**21,
+            auto_decompress=False,  # Body does that, a bounded piece at a time
             trace_configs=[trace],
         )
         return client
@@ -44,6 +48,10 @@ class Login:
         self.setup = setup
         self.host = host
         self._loading = asyncio.Lock()
+        self._loads = 0
+        self._failure: Fault | None = None  # of the latest load
+        self._backoff = Backoff(ceiling=30, first=1)
+        self._renew_after = -math.inf
 
     def for_child(self) -> Login:
         """The same, for another event loop."""
@@ -54,28 +62,61 @@ class Login:
         same_user = _impersonation(client.default_headers) == _impersonation(self.credentials.headers())
         return same_user and _address(client.configuration.host) == self.host
 
-    async def replace(self, refused: Setup | None) -> None:
-        """Load the credentials afresh, once, however many requests were refused the old ones."""
+    async def open(self) -> None:
+        if self.setup is None:
+            await self._load_once(None)
+        self.credentials.check()
+
+    async def renew(self, refused: Setup | None) -> bool:
+        """Returns whether there are other credentials to try. Renewals that do not help come ever further apart."""
+        if self.setup is refused and (self._loading.locked() or now() >= self._renew_after):
+            await self._load_once(refused)
+        elif self.setup is refused and self._failure:
+            raise _copy_of(self._failure)
+        return self.setup is not refused
+
+    def accepted(self, setup: Setup | None) -> None:
+        if setup is self.setup:
+            self._backoff.reset()
+
+    async def _load_once(self, refused: Setup | None) -> None:
+        """All who ask while it is loading share the outcome."""
+        loads = self._loads
         async with self._loading:
-            if self.setup is not refused:
-                return
-            again = refused is not None
-            try:
-                async with asyncio.timeout(_RENEWAL_PATIENCE if again else None):  # a first login may be interactive
-                    configuration = await self.credentials.load(again=again)
-            except TimeoutError:
-                raise Fault("configuration", "renewing the credentials did not finish in time") from None
-            host = _address(configuration.host)
-            if self.host and host != self.host:
-                raise Fault("configuration", f"the configuration now points at {host}, not {self.host}; restart")
-            try:
-                tls = host.lower().startswith("http://") or _tls_context(configuration)
-                template: Any = ApiClient(configuration)  # not a copy, so that a token its owner changes takes effect
-            except OSError as error:
-                raise Fault("configuration", f"cannot load the certificates in use ({error.strerror})") from None
-            template.default_headers = {}
-            await template.close()
-            self.setup, self.host = Setup(template, tls), host
+            if self._loads == loads:
+                try:
+                    self.setup, self._failure = await self._load(again=refused is not None), None
+                except Fault as fault:
+                    self._failure = _copy_of(fault)
+                self._loads += 1
+                if refused is not None:
+                    self._renew_after = now() + self._backoff.delay()
+            if self._failure:
+                raise _copy_of(self._failure)
+
+    async def _load(self, *, again: bool) -> Setup:
+        try:
+            async with asyncio.timeout(_RENEWAL_PATIENCE if again else None):  # a first login may be interactive
+                configuration = await self.credentials.load(again=again)
+        except TimeoutError:
+            raise Fault("configuration", "renewing the credentials did not finish in time") from None
+        host = _address(configuration.host)
+        if self.host and host != self.host:
+            raise Fault("configuration", f"the configuration now points at {host}, not {self.host}; restart")
+        try:
+            tls = host.lower().startswith("http://") or _tls_context(configuration)
+            template: Any = ApiClient(configuration)  # not a copy, so that a token that its owner changes takes effect
+        except OSError as error:
+            raise Fault("configuration", f"cannot load the certificates in use ({error.strerror})") from None
+        template.default_headers = {}
+        await template.close()
+        self.host = host
+        return Setup(template, tls)
+
+
+def _copy_of(fault: Fault) -> Fault:
+    """An exception that is raised again and again keeps every traceback."""
+    return Fault(fault.reason, str(fault))
 
 
 def _tls_context(configuration: Any) -> ssl.SSLContext:

@@ -28,3 +28,13 @@ class Policy:
     def check_interval(self) -> float:
         """No watch is shorter than a second, so for a very tight bound the rounds have to overlap."""
         return (self.max_staleness - 1) / 2 if self.max_staleness < 3 else math.inf
+
+    @property
+    def most_checks(self) -> int:
+        """At one time."""
+        return 1 + int(2 / self.check_interval)
+
+    @property
+    def connections(self) -> int:
+        """That a reflector has to itself."""
+        return 1 + (self.most_checks if self.most_checks > 1 else 0)

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from labelcache._kube.policy import Policy
-from labelcache._kube.versions import distance, has_reached, precedes
+from labelcache._kube.versions import distance, has_reached, is_number, precedes
 
 IDLE = 0.5  # seconds without a change, at the end of a watch, that show that the server had nothing queued
 
@@ -33,22 +33,31 @@ class Round:
     version: str  # the cache's at the start, and then that of the watch's last change
     server_version: str = ""  # what the probe gave, if it succeeded
     connection: object = None  # the probe's; None behind a proxy that keeps no connection open
+    delivers: bool = False  # a test has shown that events get through, as the end of a watch otherwise shows
     seconds: int = 0
     replay_seconds: float = 0  # how long the server may be silent although it still has changes to send
     watch_sent: float = math.inf
-    accepted: bool = False
+    accepted_at: float = math.inf
     same_connection: bool = False
     last_change: float = -math.inf
+    longest_pause: float = 0  # between changes
+    overran: bool = False
+
+    @property
+    def accepted(self) -> bool:
+        return self.accepted_at < math.inf
 
     @property
     def had_changes(self) -> bool:
         return self.last_change > -math.inf
 
-    def watch_accepted(self, connection: object) -> None:
-        self.accepted = True
+    def watch_accepted(self, connection: object, now: float) -> None:
+        self.accepted_at = now
         self.same_connection = connection is self.connection or None in (connection, self.connection)
 
     def changed(self, version: str, now: float) -> None:
+        if now - self.last_change > self.longest_pause and self.had_changes:
+            self.longest_pause = now - self.last_change
         self.version = version
         self.last_change = now
 
@@ -58,9 +67,19 @@ class Round:
 
     def gave_everything(self, now: float) -> bool:
         """Whether the watch, which has just ended, gave every change from before the probe."""
-        fell_idle = self.last_change + IDLE <= min(now, self.watch_sent + self.seconds)
-        fell_idle = fell_idle and self.replay_seconds <= self.seconds
-        return bool(self.server_version) and self.same_connection and self.ended_on_time(now) and fell_idle
+        if not (self.server_version and self.same_connection) or self.replay_seconds > self.seconds:
+            return False
+        if self.overran:  # with no end to show that the stream is whole, only one that had nothing to give counts
+            return self.delivers and not self.had_changes
+        return self.ended_on_time(now) and self._fell_idle(now)
+
+    def _fell_idle(self, now: float) -> bool:
+        due = self.watch_sent + self.seconds
+        if self.last_change + IDLE <= min(now, due):
+            return True
+        # An opaque version is never seen to pass the probe's, so a busy stream needs another sign. A backlog comes
+        # without a pause, and makes the end late.
+        return not is_number(self.version) and self.longest_pause >= IDLE / 10 and now <= due + IDLE / 2
 
 
 class _Claim(NamedTuple):

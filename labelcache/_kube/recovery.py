@@ -55,6 +55,7 @@ class CheckPlan:
 
     def __init__(self, policy: Policy, now: float) -> None:
         self._interval = policy.check_interval
+        self._most = policy.most_checks
         self._backoff = Backoff(policy.longest_backoff)
         self._not_before = -math.inf
         self._running = 0
@@ -65,7 +66,7 @@ class CheckPlan:
         self._wanted = max(self._wanted, moment)
 
     def due(self, as_of: float) -> float:
-        if self._running > 2 / self._interval:
+        if self._running >= self._most:
             return math.inf
         is_wanted = self._wanted > max(as_of, self._vouched) and not self._running
         return max(self._wanted if is_wanted else self._latest_round + self._interval, self._not_before)
@@ -98,6 +99,10 @@ class Alarm:
     def record(self, fault: Fault, now: float, *, is_grave: bool) -> None:
         if fault.reason != "expired" and (is_grave or self.fault):
             self.is_raised = True
+        self.remember(fault, now)
+
+    def remember(self, fault: Fault, now: float) -> None:
+        """For messages only."""
         self.fault, self._moment = fault, now
 
     def clear_if_before(self, moment: float) -> None:

@@ -4,55 +4,35 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Coroutine
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec import structs
 
 from labelcache._clock import now
 from labelcache._errors import origin
-from labelcache._kube.collection import Collection, ListForm
+from labelcache._kube.channel import Channel
+from labelcache._kube.collection import Collection
 from labelcache._kube.discovery import Discovery, UnknownResource
-from labelcache._kube.faults import Fault
+from labelcache._kube.faults import Fault, Overrun
+from labelcache._kube.listing import Listing
+from labelcache._kube.pages import Summary
 from labelcache._kube.policy import GRACE, Policy
 from labelcache._kube.proof import Round
-from labelcache._kube.resource_type import ResourceType
+from labelcache._kube.sink import ListForm, Sink, Staging
+from labelcache._kube.stream import Batches
 from labelcache._kube.sync_state import Phase, Progress, SyncState
-from labelcache._kube.transport import Channel, Transport
-from labelcache._metrics import Metrics
+from labelcache._kube.transport import Transport
 from labelcache._objects.resource import Resource, Update, state_in
 from labelcache._tasks import Tasks
 from labelcache._wakeup import Wakeup, until
 
-PAGE_SIZE = 500
-
 _PATIENCE_OF_A_CHECK = 10  # seconds. Its probe holds nothing up, so it can wait for a slow server
+_LONGEST_HISTORY = 30  # seconds
 
 log = logging.getLogger("labelcache")
-
-
-class Staging(Protocol):
-    def add(self, resources: list[Resource]) -> None: ...
-
-    def differences(self) -> list[Update]: ...
-
-
-class Sink(Protocol):
-    """`namespace` tells a sink's reflectors apart."""
-
-    metrics: Metrics
-
-    def stage(self, namespace: str | None) -> Staging: ...
-
-    def apply(self, updates: list[Update], after_version: str = "") -> bool:
-        """Reads show them at once. Returns whether there is work left for another call."""
-
-    def describe(self, resource: ResourceType, form: ListForm) -> None:
-        """How the resource was served in the latest list."""
-
-    def publish(self, namespace: str | None, progress: Progress) -> None: ...
 
 
 class Reflector:
@@ -78,27 +58,36 @@ class Reflector:
         self._published = progress
         self._step: asyncio.Timeout | None = None
         self._given_up: Fault | None = None
+        self._touched: set[str] | None = None  # during an audit, the keys that the watch has changed
+        self._audit_task: asyncio.Task[None] | None = None
         self._plan_changed = Wakeup()
         self._tasks = Tasks(self._all_tasks)
         self._spawn(self._run())
-        self._spawn(self._run_checks())
+        self._spawn(self._run_beside())
 
     def want_proof(self, moment: float) -> None:
         """Prove soon that the sink is complete as of a moment that has passed. Callers share the requests."""
         self._state.want_proof(moment)
         self._plan_changed.set()
 
-    async def history(self, name: str, since: str) -> AsyncGenerator[Update, None]:
-        """For one second, the changes to the objects with this name, inside the collection's selectors or not."""
+    async def history(
+        self, namespace: str, name: str, since: str, *, metadata_only: bool
+    ) -> AsyncGenerator[list[Update], None]:
+        """For a while, the changes to objects inside the collection's selectors or not. "" is any namespace or name.
+
+        It gives nothing while connections are scarce.
+        """
+        if not self._transport.has_spares:
+            return
+        collection = self._collection.unfiltered(namespace, name, metadata_only=metadata_only)
         async with (
-            self._transport.channel() as channel,
-            self._collection.named(name).watch(channel, since, 1) as batches,
+            self._transport.spare_channel() as channel,
+            collection.watch(channel, since, _LONGEST_HISTORY, patience=GRACE) as batches,
         ):
             async for batch in batches:
-                for update in batch.updates:
-                    yield update
+                yield batch.updates
 
-    def _spawn(self, job: Coroutine[Any, Any, None]) -> None:
+    def _spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         tasks = self._tasks
 
         def restart_if_interrupted(task: asyncio.Task[None]) -> None:
@@ -109,7 +98,9 @@ class Reflector:
                     self.start(structs.replace(self._published, must_list="internal"))
                     self._state.failed(self._counted(error), now())
 
-        tasks.spawn(job).add_done_callback(restart_if_interrupted)
+        task = tasks.spawn(job)
+        task.add_done_callback(restart_if_interrupted)
+        return task
 
     # The main line
 
@@ -142,13 +133,14 @@ class Reflector:
             self._step = None
 
     def _give_up(self, fault: Fault) -> None:
-        """Make the probe or the watch fail. If it has just ended, the next probe finds out for itself."""
+        """Make the probe or the watch fail. If it has just ended, the next round finds out for itself."""
         if self._step and not self._given_up:
             self._given_up = fault
             self._step.reschedule(0)
 
     async def _find(self, _: Channel) -> None:
         """A 404 can mean that a CRD is gone, or only that it is served under another version."""
+        self._stop_audit()
         collection = self._collection
         try:
             served = await self._discovery.resolve_again(collection.served)
@@ -160,112 +152,189 @@ class Reflector:
         self._state.found()
 
     async def _list(self, channel: Channel) -> None:
-        self._sink.metrics.count("relists", self._state.begin_list(now()))
+        self._stop_audit()
+        state, sink = self._state, self._sink
+        async with sink.list_turns:
+            await self._transport.wait_for_turn_to_list()
+            sink.metrics.count("relists", state.begin_list(now()))
+            staging, summary = await self._compare(channel, self._note_page_fault)
+        # Built-in kinds leave an empty token out.
+        sink.describe(self._collection.served.type, ListForm(summary.kind, is_custom=summary.token == ""))
+        await self._apply(staging.differences())
+        state.listed(summary.version, now())
+
+    async def _compare(
+        self, channel: Channel, note: Callable[[Fault], object], *, may_be_old: bool = False
+    ) -> tuple[Staging, Summary]:
+        collection, sink = self._collection, self._sink
+
+        async def take(resources: list[Resource]) -> None:
+            await self._apply([])  # comparing is a read, and would hurry another namespace's relist
+            staging.add(resources)
+            sink.metrics.count("listed_objects", amount=len(resources))
+
+        listing = Listing(collection, channel, self._policy.watch_timeout + GRACE, take, note)
         try:
-            await self._list_in_pages(channel, PAGE_SIZE)
+            staging = sink.stage(collection.namespace)
+            return staging, await listing.run(may_be_old=may_be_old)
         except Fault as fault:
             if fault.reason != "expired":
                 raise
-            # The continue token expired. Going on would mix two states; one request cannot be overtaken.
-            self._sink.metrics.count("errors", "continue_expired")
-            self._state.begin_list(now())
-            await self._list_in_pages(channel, None)
-
-    async def _list_in_pages(self, channel: Channel, page_size: int | None) -> None:
-        collection, sink = self._collection, self._sink
+        # The continue token expired. Going on would mix two states; one request cannot be overtaken.
+        sink.metrics.count("errors", "continue_expired")
         staging = sink.stage(collection.namespace)
-        async with aclosing(collection.list(channel, page_size, self._policy.watch_timeout + GRACE)) as slices:
-            async for latest in slices:
-                await self._apply([])  # comparing is a read, and would hurry another namespace's relist
-                staging.add(latest.resources)
-                sink.metrics.count("listed_objects", amount=len(latest.resources))
-        sink.describe(collection.served.type, latest.form)
-        await self._apply(staging.differences())
-        self._state.listed(latest.version, now())
+        return staging, await listing.run(paged=False)
+
+    def _note_page_fault(self, fault: Fault) -> None:
+        self._state.page_failed(self._counted(fault), now())
+        self._publish()
 
     async def _probe(self, channel: Channel) -> None:
         if self._state.begin_probe(now()):
-            self._state.probed(await self._collection.probe(channel, GRACE), channel.connection)
+            delivers = await self._test_delivery(channel)
+            self._state.probed(await self._collection.probe(channel, GRACE), channel.connection, delivers=delivers)
+
+    async def _test_delivery(self, channel: Channel) -> bool:
+        """Whether a watch that is silent and does not end can be believed."""
+        habits, collection = self._state.habits, self._collection
+        if habits.may_ignore_timeouts:
+            with suppress(Fault):  # the probe, which comes next, reports what is wrong
+                held = self._sink.any_object(collection.namespace)
+                if held is None:
+                    return await collection.is_empty(channel)
+                if await collection.stays_open(channel, held, to_the_end=not habits.ignores_timeouts):
+                    habits.learn_that_timeouts_are_ignored()
+                    return True
+        return False
 
     async def _watch(self, channel: Channel) -> None:
         state, sink = self._state, self._sink
         version, seconds = state.begin_watch(now())
         self._plan_changed.set()
-        async with self._collection.watch(channel, version, seconds) as batches:
-            state.watch_accepted(channel.connection)
-            self._publish()
-            async for updates, reached, counts in batches:
-                for kind, count in counts.items():
-                    sink.metrics.count("events", kind.lower(), amount=count)
-                work_left = sink.apply(updates, self._published.version)
-                state.advanced(reached, bool(updates), now())
+        try:
+            async with self._open_watch(channel, version, seconds) as batches:
+                state.watch_accepted(channel.connection, now())
                 self._publish()
-                if work_left:
-                    await self._apply([])
-        state.watch_ended(now())
+                async for updates, reached, counts in batches:
+                    for kind, count in counts.items():
+                        sink.metrics.count("events", kind.lower(), amount=count)
+                    if self._touched is not None:
+                        self._touched.update(state_in(update).key for update in updates)
+                    work_left = sink.apply(updates, self._published.version)
+                    state.advanced(reached, bool(updates), now())
+                    self._publish()
+                    if work_left:
+                        await self._apply([])
+        except Overrun as overrun:
+            state.watch_ended(now(), overrun)
+        else:
+            state.watch_ended(now())
+
+    def _open_watch(self, channel: Channel, version: str, seconds: int) -> AbstractAsyncContextManager[Batches]:
+        habits = self._state.habits
+        return self._collection.watch(channel, version, seconds, patience=habits.patience(seconds), grace=habits.grace)
 
     async def _apply(self, updates: list[Update]) -> None:
         while self._sink.apply(updates):
             updates = []
             await asyncio.sleep(0)
 
-    # Checks, beside it
+    # Beside it: checks and audits
 
-    async def _run_checks(self) -> None:
+    async def _run_beside(self) -> None:
         state = self._state
 
         def next_deed() -> float:
-            return min(state.check_due(), state.outrun_at)
+            return min(state.check_due(), state.audit_due(), state.outrun_at)
 
         while True:
             await until(lambda: now() >= next_deed(), self._plan_changed, look_again=next_deed)
-            if now() >= state.check_due():
-                self._spawn(self._check(state.begin_check(now())))
-            else:
+            if now() >= state.outrun_at:
                 self._give_up(state.outrun())
+            elif now() >= state.audit_due():
+                state.begin_audit(now())
+                self._audit_task = self._audit_task or self._spawn(self._audit())
+            else:
+                state.plan_check(now())
+                self._spawn(self._check())
 
-    async def _check(self, check: Round) -> None:
-        state, collection = self._state, self._collection
+    async def _check(self) -> None:
+        state, transport, check = self._state, self._transport, None
+        # Checks that overlap are too many for the spare channels, so each informer has room set aside for them.
+        lend = transport.channel if self._policy.most_checks > 1 else transport.spare_channel
         try:
-            async with self._transport.channel() as channel:
-                server_version = await collection.probe(channel, _PATIENCE_OF_A_CHECK + GRACE)
-                if state.check_probed(check, server_version, channel.connection, now()):
-                    self._publish()
+            async with lend() as channel:
+                check = state.begin_check(now())
+                if state.is_of_use(check):
                     await self._follow_check(check, channel)
-                state.check_ended(check, now())
+            state.check_ended(check)
         except Exception as error:
             fault = self._counted(error)
-            if state.check_failed(check, fault, now()):
+            if state.check_failed(check or state.begin_check(now()), fault, now()):
                 self._give_up(fault)
         self._publish()
         self._plan_changed.set()
 
     async def _follow_check(self, check: Round, channel: Channel) -> None:
-        async with self._collection.watch(channel, check.version, check.seconds) as batches:
-            check.watch_accepted(channel.connection)
-            async for batch in batches:
-                if batch.updates:
-                    check.changed(state_in(batch.updates[-1]).resource_version, now())
+        state = self._state
+        check.delivers = await self._test_delivery(channel)
+        server_version = await self._collection.probe(channel, _PATIENCE_OF_A_CHECK + GRACE)
+        if not state.check_probed(check, server_version, channel.connection, now()):
+            return
+        self._publish()
+        try:
+            async with self._open_watch(channel, check.version, check.seconds) as batches:
+                check.watch_accepted(channel.connection, now())
+                async for batch in batches:
+                    if batch.updates:
+                        check.changed(state_in(batch.updates[-1]).resource_version, now())
+        except Overrun as overrun:
+            state.check_watched(check, now(), overrun)
+        else:
+            state.check_watched(check, now())
+
+    async def _audit(self) -> None:
+        """List, and compare. A difference counts only if no event explains it, so the watch need not pause."""
+        touched: set[str] = set()
+        try:
+            async with self._transport.audit_turn, self._transport.spare_channel() as channel:
+                await self._transport.wait_for_turn_to_list()
+                self._sink.metrics.count("relists", "periodic")
+                self._touched = touched
+                # Before 1.31, a list with selectors that may not be old has the server read all of etcd's objects.
+                staging, _ = await self._compare(channel, self._counted, may_be_old=self._collection.filtered)
+            differing = {state_in(update).key for update in staging.differences()}
+            del staging
+            if differing - touched:  # the events that explain it may be on their way
+                self.want_proof(listed := now())
+                await until(lambda: self._published.as_of >= listed, self._plan_changed)
+            if differing - touched:
+                self._give_up(self._state.drifted())
+        except Fault as fault:
+            self._state.audit_failed(self._counted(fault), now())
+        self._touched = self._audit_task = None
+        self._plan_changed.set()
+
+    def _stop_audit(self) -> None:
+        if self._audit_task:
+            self._audit_task.cancel()
+        self._touched = self._audit_task = None
 
     # Reporting
 
     def _counted(self, error: BaseException) -> Fault:
-        fault = _as_fault(error)
+        """A bug here must not leave the cache looking alive, so it is a fault like any other."""
+        fault = error if isinstance(error, Fault) else Fault("internal", f"unexpected {origin(error)}")
         self._sink.metrics.count("errors", fault.reason)
-        return fault
+        return fault.with_traceback(None)  # the frames may hold a page of objects
 
     def _publish(self) -> None:
         before, progress = self._published, self._state.progress()
         self._published = progress
         self._sink.publish(self._collection.namespace, progress)
+        if progress.as_of != before.as_of:
+            self._plan_changed.set()
         if progress.alarmed and not before.alarmed:
             log.warning("%s: lost contact: %s", self._collection, progress.fault)
         elif before.alarmed and not progress.alarmed:
             log.warning("%s: back in contact", self._collection)
-
-
-def _as_fault(error: BaseException) -> Fault:
-    """A bug here must not leave the cache looking alive."""
-    if isinstance(error, Fault):
-        return error.with_traceback(None)  # the frames may hold a page of objects
-    return Fault("internal", f"unexpected {origin(error)}")

@@ -13,7 +13,7 @@ from labelcache._kube.versions import after_bookmark, after_change
 from labelcache._objects.codec import Codec, Sections
 from labelcache._objects.resource import Deleted, Update
 
-MAX_EVENT_BYTES = 32 * 1024 * 1024  # a legal object can make a line of 10 MB
+MAX_OBJECT_BYTES = 32 * 1024 * 1024  # a legal object can make a line of 10 MB
 SLICE = 250  # objects handled between two turns of the event loop
 
 
@@ -48,8 +48,8 @@ class LineSplitter:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         *lines, rest = chunk.split(b"\n")
-        if len(self._fragment) + len(lines[0] if lines else rest) > MAX_EVENT_BYTES:
-            raise Fault("malformed", f"a watch event is larger than the limit of {MAX_EVENT_BYTES >> 20} MiB")
+        if len(self._fragment) + len(lines[0] if lines else rest) > MAX_OBJECT_BYTES:
+            raise Fault("malformed", f"a watch event is larger than the limit of {MAX_OBJECT_BYTES >> 20} MiB")
         if lines and self._fragment:
             lines[0] = b"".join((self._fragment, lines[0]))
             self._fragment = bytearray()
@@ -76,6 +76,10 @@ class Batches:
         self._splitter = LineSplitter()
         self._lines: list[bytes] = []
         self._version = version
+
+    @property
+    def is_within_an_event(self) -> bool:
+        return self._splitter.has_fragment
 
     def __aiter__(self) -> Batches:
         return self

@@ -1,177 +1,47 @@
-"""HTTP, and nothing else. Whatever fails here is raised as a Fault."""
+"""Lends out connections, and keeps their number and the rate of lists within bounds."""
 
 from __future__ import annotations
 
 import asyncio
-import io
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, closing
-from typing import Any
+import os
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
-import aiohttp
+from labelcache._clock import now
+from labelcache._errors import SyncError
+from labelcache._kube.channel import Channel
+from labelcache._kube.faults import Fault
+from labelcache._kube.login import Login
 
-from labelcache._kube.faults import Fault, network_fault, status_fault
-from labelcache._kube.login import Login, Setup
+SPARE_CHANNELS = 6  # for all that is not a reflector's main line: discovery, checks, audits and replays
+LISTS_A_SECOND = 50
+LISTS_AT_ONCE = 100  # that may begin together, after a quiet spell
 
-JSON = "application/json"
-
-_MAX_ERROR_BYTES = 64 * 1024
-_IDLE_CHANNELS = 4
-
-
-class TimedBody:
-    """A body that is never silent for `silence` seconds. With `due`, it may be, but must have ended by then."""
-
-    def __init__(self, content: aiohttp.StreamReader, *, silence: float, due: float | None = None) -> None:
-        self._content = content
-        self._silence = silence
-        self._may_go_on = due is None
-        self._loop = asyncio.get_running_loop()
-        self._heard = self._loop.time()
-        self._timer = self._loop.call_later(due or silence, self._check)  # far cheaper than a timeout on each read
-
-    async def read(self) -> bytes:
-        chunk = await self._content.readany()
-        self._heard = self._loop.time()
-        return chunk
-
-    def close(self) -> None:
-        self._timer.cancel()
-
-    def _check(self) -> None:
-        if self._content.is_eof():  # it has all arrived, and only this event loop is late
-            return
-        left = self._heard + self._silence - self._loop.time()
-        if left <= 0:
-            self._content.set_exception(TimeoutError())
-        elif self._may_go_on:
-            self._timer = self._loop.call_later(left, self._check)
-        else:
-            self._content.set_exception(Fault("behind", "changes arrive more slowly than they are made"))
-
-
-class Channel:
-    """Sends one request at a time, all on one connection while that lasts, and so to one server behind a balancer."""
-
-    def __init__(self, login: Login) -> None:
-        self._login = login
-        self._setup: Setup | None = None
-        self._client: Any = None
-        self._closed = False
-        self.connection: object = None  # stands for the latest response's; None if that did not keep it open
-
-    async def get(
-        self,
-        path: str,
-        query: Mapping[str, str],
-        *,
-        patience: float,
-        accept: str = JSON,
-        into: io.BytesIO | None = None,
-    ) -> memoryview:
-        """A whole response. `patience` is the longest silence to put up with.
-
-        Reading page after page `into` one buffer spares the kernel from mapping megabytes afresh for each.
-        """
-        buffer = into or io.BytesIO()
-        buffer.seek(0)
-        async with self.stream(path, query, patience=patience, accept=accept) as content:
-            with closing(TimedBody(content, silence=patience)) as body:
-                while chunk := await body.read():
-                    buffer.write(chunk)
-        return buffer.getbuffer()[: buffer.tell()]
-
-    @asynccontextmanager
-    async def stream(
-        self, path: str, query: Mapping[str, str], *, patience: float, accept: str = JSON
-    ) -> AsyncIterator[aiohttp.StreamReader]:
-        """`patience` is for the headers; the reader times the body."""
-        try:
-            response = await self._request(path, query, patience, accept)
-        except Fault as fault:
-            if fault.reason not in ("unauthorized", "tls"):
-                raise
-            await self._login.replace(self._setup)
-            response = await self._request(path, query, patience, accept)
-        if response.headers.get("Connection", "").lower() == "close" or response.version == aiohttp.HttpVersion10:
-            self.connection = None
-        try:
-            yield response.content
-        except (aiohttp.ClientError, OSError) as error:
-            raise network_fault(error, self._login.host) from None
-        finally:
-            response.close()  # a connection whose response has ended is back in the pool by now
-
-    async def disconnect(self) -> None:
-        """The next request makes a new connection."""
-        client, self._client = self._client, None
-        if client:
-            await client.close()
-
-    async def close(self) -> None:
-        self._closed = True
-        await self.disconnect()
-
-    async def _request(
-        self, path: str, query: Mapping[str, str], patience: float, accept: str
-    ) -> aiohttp.ClientResponse:
-        credentials = self._login.credentials
-        credentials.check()
-        client = await self._connect()
-        try:
-            async with asyncio.timeout(patience):
-                response: aiohttp.ClientResponse = await client.call_api(
-                    path,
-                    "GET",
-                    query_params=[(name, value) for name, value in query.items() if value],
-                    header_params={"User-Agent": "labelcache", **credentials.headers(), "Accept": accept},
-                    auth_settings=["BearerToken"],
-                    _preload_content=False,
-                    _request_timeout=aiohttp.ClientTimeout(),
-                )
-                if response.status == 200:
-                    return response
-                async with response:
-                    body = b""
-                    while len(body) < _MAX_ERROR_BYTES and (more := await response.content.read(_MAX_ERROR_BYTES)):
-                        body += more
-        except Exception as error:
-            raise network_fault(error, self._login.host) from None
-        token = response.request_info.headers.get("Authorization", "").rpartition(" ")[2]
-        fault = status_fault(body, response.status, response.headers.get("Retry-After", ""), token)
-        if fault.reason == "unauthorized":
-            fault = Fault(fault.reason, f"{fault}: {credentials.advice}")
-        raise fault
-
-    async def _connect(self) -> Any:
-        if self._setup is not self._login.setup:  # the credentials have been renewed
-            await self.disconnect()
-        if self._closed or self._login.setup is None:
-            raise Fault("client_closed", "the cache is closed")
-        if self._client is None:
-            trace = aiohttp.TraceConfig()
-            trace.on_connection_create_end.append(self._note_new_connection)
-            self._setup = self._login.setup
-            self._client = self._setup.new_client(trace)
-        return self._client
-
-    async def _note_new_connection(self, *_: object) -> None:
-        self.connection = object()
+_LEFT_TO_THE_PROGRAM = 8  # descriptors
 
 
 class Transport:
-    """Lends out channels. They never use the connections of a caller's client, whose 100 watches would use up."""
+    """It never uses the connections of a caller's client, whose 100 the watches would use up."""
 
     def __init__(self, login: Login) -> None:
         self.login = login
+        self.audit_turn = asyncio.Lock()
         self._channels: set[Channel] = set()
         self._idle: list[Channel] = []
+        self._spares = asyncio.Semaphore(SPARE_CHANNELS)
+        self._spares_wanted = 0  # in use, or waited for
+        self._next_list = -float("inf")
         self._closed = False
+
+    @property
+    def has_spares(self) -> bool:
+        """Whether one can be had for something that is merely nice to have."""
+        return self._spares_wanted < SPARE_CHANNELS // 2
 
     async def open(self) -> None:
         if not self._closed:
-            await self.login.replace(None)
-            self.login.credentials.check()
+            await self.login.open()
 
     async def close(self) -> None:
         self._closed = True
@@ -179,6 +49,7 @@ class Transport:
 
     @asynccontextmanager
     async def channel(self) -> AsyncIterator[Channel]:
+        """One that `check_room` has been told of."""
         if self._closed:
             raise Fault("client_closed", "the cache is closed")
         channel = self._idle.pop() if self._idle else Channel(self.login)
@@ -186,10 +57,44 @@ class Transport:
         keep = False
         try:
             yield channel
-            keep = len(self._idle) < _IDLE_CHANNELS
+            keep = len(self._idle) < SPARE_CHANNELS
         finally:
             if keep:
                 self._idle.append(channel)
             else:
                 await channel.close()
                 self._channels.discard(channel)
+
+    @asynccontextmanager
+    async def spare_channel(self) -> AsyncIterator[Channel]:
+        self._spares_wanted += 1
+        try:
+            async with self._spares, self.channel() as channel:
+                yield channel
+        finally:
+            self._spares_wanted -= 1
+
+    async def wait_for_turn_to_list(self) -> None:
+        self._next_list = max(self._next_list, now() - LISTS_AT_ONCE / LISTS_A_SECOND) + 1 / LISTS_A_SECOND
+        if (delay := self._next_list - now()) > 0:
+            await asyncio.sleep(delay)
+
+    def check_room(self, channels: int) -> None:
+        """Refuse, if this many channels in all would leave the program without file descriptors."""
+        if sys.platform == "win32":
+            return
+        import resource
+
+        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        try:
+            in_use = len(os.listdir("/dev/fd"))
+        except OSError:  # not mounted, or there is not even a descriptor for this
+            in_use = 0
+        ours = sum(channel.is_connected for channel in self._channels)
+        needed = max(0, in_use - ours) + channels + SPARE_CHANNELS + _LEFT_TO_THE_PROGRAM
+        if 0 <= limit < needed:
+            raise SyncError(
+                f"this cache's watches would take {channels:,} connections, so the process would need {needed:,} "
+                f"file descriptors, but its limit is {limit:,}; raise that (ulimit -n), or watch fewer namespaces, "
+                "or all of them at once"
+            )

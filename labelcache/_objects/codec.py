@@ -71,13 +71,14 @@ class Codec:
 
     def pack(self, objects: Iterable[Sections], stamp: dict[str, bytes] | None = None) -> list[Resource]:
         """Pack all of the objects or raise ObjectError. `stamp` holds sections to set on each, such as `kind`."""
+        metadata_only = self.metadata_only  # a server may send whole objects all the same
         resources = []
         large: list[Any] = []
         places = []
         for sections in objects:
             packed = dict(stamp) if stamp else {}
             for name, section in sections.items():
-                if name in packed:
+                if name in packed or (metadata_only and name != "metadata"):
                     continue
                 if len(section) < _WORTH_COMPRESSING:
                     packed[name] = bytes(section)
@@ -131,7 +132,8 @@ class Codec:
         except IndexError:
             compressor = zstandard.ZstdCompressor(_LEVEL, self._dictionaries[0])
         if len(sections) < _WORTH_A_BATCH:
-            frames = [compressor.compress(section) for section in sections]
+            # Copied, because what compress() returns keeps an allocation as large as its input.
+            frames = [bytes(memoryview(compressor.compress(section))) for section in sections]
         else:  # a batch lets go of the GIL only once, and a busy thread keeps it for 5 ms each time
             frames = [frame.tobytes() for frame in compressor.multi_compress_to_buffer(sections)]
         self._compressors.append(compressor)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from labelcache._clock import now
@@ -91,7 +92,8 @@ class Caller(Access):
         write = Write.of(written, shared.resource)
         self.check(())
         with shared.writes.following(write) as followed:
-            if not await self.until(followed.is_seen, shared.progressed, followed.terms, deadline_in(timeout)):
+            is_seen = partial(shared.writes.has_seen, followed)
+            if not await self.until(is_seen, followed.wakeup, followed.terms, deadline_in(timeout)):
                 reflectors = list(self._freshness.concerned(followed.terms))[:5]
                 versions = ", ".join(self._freshness.progress(each).version for each in reflectors)
                 raise WaitTimeout(

@@ -19,6 +19,7 @@ from labelcache._kube.login import Login
 from labelcache._kube.transport import Transport
 from labelcache._metrics import Metrics
 from labelcache._runtime.caller import Caller, deadline_in
+from labelcache._runtime.pacer import Pacer
 from labelcache._runtime.process import FORKED, Process
 from labelcache._runtime.shared import HOPELESS, Link, Options, SharedInformer
 from labelcache._store.scope import Scope
@@ -34,6 +35,7 @@ class InformerFactory:
     def __init__(self, credentials: Credentials, options: Options) -> None:
         self.options = options
         self.process = Process()
+        self.pacer = Pacer()
         self.closed = False
         self._link = _link_for(Login(credentials))
         self._callers: dict[SharedInformer, set[Caller]] = {}
@@ -201,6 +203,9 @@ class InformerFactory:
             if shared.served == served and shared.table.scope == requested and not shared.stopped:
                 break
         else:
+            scopes = [requested, *(each.table.scope for each in self._callers)]
+            watches = sum(len(scope.namespaces or [None]) for scope in scopes)
+            self._link.transport.check_room(watches * self.options.policy.connections)
             shared = SharedInformer(served, requested, self.options, self._link, self._health)
             self._callers[shared] = set()
             self._health.set()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
+from operator import attrgetter
 
 from labelcache._clock import now
 from labelcache._errors import StaleError
@@ -13,6 +14,8 @@ from labelcache._kube.sync_state import Progress
 from labelcache._selectors.requirement import EVERYTHING, Terms, namespaces_within
 
 Namespace = str | None  # what one reflector covers; None is all of them
+
+_standing = attrgetter("as_of", "fault", "watched", "interrupted")
 
 
 class Freshness:
@@ -32,7 +35,7 @@ class Freshness:
     def record(self, namespace: Namespace, progress: Progress) -> bool:
         """Returns whether more has changed than the version."""
         before, self._progress[namespace] = self._progress[namespace], progress
-        if progress.as_of == before.as_of and progress.fault is before.fault and progress.watched == before.watched:
+        if _standing(progress) == _standing(before):
             return False
         if progress.fault and progress.fault.reason == "client_closed":
             self.end(self.trouble())

@@ -59,13 +59,13 @@ class Inbox:
         try:
             self._caller.read("events", self._subscribe, self._query, int)
         except BaseException:
-            self._table.release(self)
+            self._table.unsubscribe(self)
             raise
         self._state = "open"
 
     def close(self) -> None:
         if self._state == "open":
-            self._table.release(self)
+            self._table.unsubscribe(self)
         self._state = "closed"
         self._unread = OrderedDict()  # not cleared, since another thread may be taking from it
         self._arrived.set()

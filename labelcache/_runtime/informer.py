@@ -5,11 +5,13 @@ from __future__ import annotations
 import builtins
 from typing import Any, Self
 
+from labelcache._clock import now
 from labelcache._objects.resource import Resource
 from labelcache._runtime.caller import Caller
 from labelcache._runtime.events import EventStream
 from labelcache._runtime.factory import InformerFactory
 from labelcache._runtime.inbox import Inbox
+from labelcache._runtime.pacer import Pace
 from labelcache._runtime.waiting import Predicate, Wait
 from labelcache._selectors.fields import Fields
 from labelcache._selectors.selector import SelectorLike
@@ -62,7 +64,8 @@ class Informer(Reader):
 
         >>> await pods.wait_for(lambda found: not found, "app=web")  # until they are gone
         """
-        with Wait(self._caller, Query(selector, namespace, fields, owner), predicate, timeout) as wait:
+        pace = Pace(self._factory.pacer, now)  # it holds the event loop for all the time that it takes
+        with Wait(self._caller, Query(selector, namespace, fields, owner), predicate, timeout, pace) as wait:
             while (found := wait.check()) is None:
                 await wait.changed()
             return found

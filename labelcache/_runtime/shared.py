@@ -10,22 +10,24 @@ from prometheus_client import CollectorRegistry
 
 from labelcache._clock import now
 from labelcache._errors import SelectorError, SyncError
-from labelcache._kube.collection import Collection, ListForm
+from labelcache._kube.collection import Collection
 from labelcache._kube.discovery import Discovery, Served
 from labelcache._kube.faults import Fault
 from labelcache._kube.policy import Policy
 from labelcache._kube.reflector import Reflector
 from labelcache._kube.resource_type import ResourceType
+from labelcache._kube.sink import ListForm
 from labelcache._kube.stream import SLICE
 from labelcache._kube.sync_state import Progress
 from labelcache._kube.transport import Transport
 from labelcache._metrics import Metrics
 from labelcache._objects.codec import Codec
-from labelcache._objects.resource import Update
+from labelcache._objects.resource import Resource, Update
 from labelcache._runtime.arguments import scope_within
 from labelcache._runtime.freshness import Freshness, Namespace
 from labelcache._runtime.writes import WriteTracker
 from labelcache._selectors.requirement import EVERYTHING
+from labelcache._store.contents import Contents
 from labelcache._store.relist import Relist
 from labelcache._store.scope import Scope
 from labelcache._store.table import Table
@@ -36,6 +38,7 @@ from labelcache._wakeup import Wakeup, until
 HOPELESS = {"bad_request", "unauthorized", "forbidden", "not_watchable", "client_closed", "configuration", "tls"}
 SETTLING_TIME = 1.0
 
+_LISTS_AT_ONCE = 8
 _NOT_CACHED_BY_SERVER = {"events", "events.events.k8s.io"}
 
 
@@ -59,7 +62,6 @@ class SharedInformer:
         self.list_form = ListForm()
         self.table = Table(scope_within(served.type, requested))
         self.freshness = Freshness(served.type, requested.namespaces, options.policy.max_staleness)
-        self.progressed = Wakeup()  # a reflector has news
         self.disturbed = Wakeup()  # some waits may have to end: a caller has closed, say, or an index has failed
         self.stopped = False
         self.metrics = Metrics(options.registry, (options.name, str(served.type)), self._gauges)
@@ -102,6 +104,7 @@ class SharedInformer:
 
     def _start(self, link: Link) -> None:
         self.host = link.transport.login.host
+        self.list_turns = asyncio.Semaphore(_LISTS_AT_ONCE)
         self._tasks = Tasks(link.tasks)
         scope, reflectors = self.table.scope, {}
         for namespace in self.freshness.concerned(EVERYTHING):
@@ -109,7 +112,7 @@ class SharedInformer:
             reflector = Reflector(collection, self, link.transport, link.discovery, self._policy, self._tasks)
             reflector.start(self.freshness.progress(namespace))
             reflectors[namespace] = reflector
-        self.writes = WriteTracker(self.table, self.freshness, reflectors, self.progressed, self._tasks)
+        self.writes = WriteTracker(self.table, self.freshness, reflectors, self._tasks)
         # When an event loop is torn down, its tasks are cancelled, and then nothing keeps the table current.
         self._tasks.spawn(_for_ever()).add_done_callback(lambda _: self.stop())
 
@@ -136,10 +139,13 @@ class SharedInformer:
     def stage(self, namespace: Namespace) -> Relist:
         return Relist(self.table, namespace)
 
+    def any_object(self, namespace: Namespace) -> Resource | None:
+        return self.table.read(_any_object, namespace)
+
     def apply(self, updates: list[Update], after_version: str = "") -> bool:
         work_left = self.table.apply(updates, limit=2 * SLICE)
-        if after_version:
-            self.writes.note_removals(updates, after_version)
+        if (updates or after_version) and self.freshness.synced:
+            self.writes.note_updates(updates, after_version)
         if self.table.has_failures():
             self.disturbed.set()
         return work_left
@@ -152,9 +158,14 @@ class SharedInformer:
     def publish(self, namespace: Namespace, progress: Progress) -> None:
         if self.freshness.record(namespace, progress):
             self._health.set()
+            self.writes.wake_all()
             if self.freshness.ended:
                 self.disturbed.set()
-        self.progressed.set()
+
+
+def _any_object(contents: Contents, namespace: Namespace) -> Resource | None:
+    rows = contents.rows_in(namespace)
+    return contents.objects[rows.min()] if rows else None
 
 
 async def _for_ever() -> None:

@@ -11,14 +11,17 @@ from labelcache._errors import WaitTimeout, quoted
 from labelcache._objects.resource import Resource
 from labelcache._runtime.caller import Caller, deadline_in
 from labelcache._runtime.inbox import Inbox
+from labelcache._runtime.pacer import Pace
 from labelcache._selectors.selector import selector_from
 from labelcache._store.query import Query, list_objects
+from labelcache._wakeup import Wakeup
 
 Predicate = Callable[[list[Resource]], object]
 
 
 class Wait:
-    def __init__(self, caller: Caller, query: Query, predicate: Predicate, timeout: float | None) -> None:
+    def __init__(self, caller: Caller, query: Query, predicate: Predicate, timeout: float | None, pace: Pace) -> None:
+        self._pace = pace
         self._caller = caller
         self._query = query
         self._changes = Inbox(caller, query, initial=False)
@@ -36,8 +39,10 @@ class Wait:
     def check(self) -> list[Resource] | None:
         """The list, if the predicate is true of it."""
         self._changes.skip_unread()
-        found = self._caller.read("list", list_objects, self._query, len)
-        if inspect.iscoroutine(verdict := self._predicate(found)):
+        with self._pace.charged():
+            found = self._caller.read("list", list_objects, self._query, len)
+            verdict = self._predicate(found)
+        if inspect.iscoroutine(verdict):
             verdict.close()
             raise TypeError("the predicate must be a plain function, not a coroutine function")
         if verdict:
@@ -49,6 +54,8 @@ class Wait:
     async def changed(self) -> None:
         """Until `check` may go differently."""
         await self._changes.wait(while_fresh=True, deadline=self._deadline)
+        if (rested := min(self._pace.rested_at, self._deadline)) > now():
+            await self._caller.until(lambda: False, Wakeup(), self._changes.terms, rested)
 
     def _timed_out(self, found: list[Resource]) -> WaitTimeout:
         awaited = getattr(self._predicate, "__qualname__", "a predicate")

@@ -24,7 +24,7 @@ from labelcache._runtime.factory import InformerFactory
 from labelcache._runtime.shared import SharedInformer
 from labelcache._runtime.write import Write
 from labelcache._selectors.fields import parse_fields
-from labelcache._selectors.requirement import Requirement, Term, Terms
+from labelcache._selectors.requirement import Key, Term, Terms
 from labelcache._selectors.selector import terms_of
 from labelcache._store.contents import Contents
 from labelcache._store.query import Query, list_objects
@@ -130,10 +130,10 @@ class _CachingClient:
             answer = await ask_server()
         except BaseException as error:
             # A refusal changed nothing, though a conflict shows that the cache is behind. Any other failure may have.
-            if not (
-                isinstance(error, generated.ApiException) and (error.status or 0) // 100 == 4 and error.status != 409
-            ):
-                self._note(route, None)
+            if not isinstance(error, generated.ApiException) or (error.status or 0) // 100 != 4:
+                self._note(route, Write())
+            elif error.status == 409:
+                self._note(route, Write.of_conflict(error.body))
             raise
         self._note(route, answer[0] if isinstance(answer, tuple) else answer)
         return answer
@@ -143,7 +143,7 @@ class _CachingClient:
             # In any group, since both groups of events share their objects.
             if shared.resource.plural == ("pods" if route.plural == "bindings" else route.plural):
                 try:
-                    write = Write.of(answer, shared.resource)
+                    write = answer if isinstance(answer, Write) else Write.of(answer, shared.resource)
                 except LabelCacheError:  # an eviction, a scale, a raw response or no answer at all
                     write = Write()
                 shared.writes.note(replace(write, namespace=write.namespace or route.namespace))
@@ -163,16 +163,17 @@ def _terms_if_covered(contents: Contents, query: Query) -> Terms | None:
     if any(name not in scope.fields for name, _, _ in parse_fields(query.fields)):
         return None
     (asked,), (covered,) = query.terms(contents), terms_of(scope.selector)
-    return (asked,) if all(_implies(asked, needed) for needed in covered) else None
+    return (asked,) if not covered or _implies(asked, covered) else None
 
 
-def _implies(term: Term, needed: Requirement) -> bool:
-    return needed in term or any(
-        each.key == needed.key
-        and not each.negated
-        and isinstance(each.values, frozenset)
-        and all(needed.holds((value,)) for value in each.values)
-        for each in term
+def _implies(asked: Term, covered: Term) -> bool:
+    allowed: dict[Key, frozenset[str]] = {}
+    for each in asked:
+        if isinstance(each.values, frozenset) and not each.negated:
+            allowed[each.key] = allowed.get(each.key, each.values) & each.values
+    return all(
+        needed.key in allowed and all(needed.holds((value,)) for value in allowed[needed.key])
+        for needed in set(covered) - set(asked)
     )
 
 

@@ -1,8 +1,8 @@
 """Read-your-writes, for `wait_for_write` and for `wrap`: whether a table has got past a write.
 
 A write in the table's scope makes an event, so it is enough to wait for its version. One outside the scope makes
-none, yet the watch may still owe earlier events about the object. To find out, a second, short watch replays that
-object's history. Where that cannot be done, proof of freshness from after the write settles it.
+none, yet the watch may still owe earlier events about the object; a `Replay` finds out which. Where neither will do,
+proof of freshness from after the write settles it. Waiters share both kinds of evidence.
 """
 
 from __future__ import annotations
@@ -10,117 +10,99 @@ from __future__ import annotations
 import asyncio
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from labelcache._clock import now
-from labelcache._kube.faults import Fault
 from labelcache._kube.reflector import Reflector
 from labelcache._kube.versions import has_reached, is_number
 from labelcache._objects.codec import Codec, sections_of
 from labelcache._objects.resource import Deleted, Resource, Update, state_in
 from labelcache._runtime.freshness import Freshness, Namespace
-from labelcache._runtime.write import Write
-from labelcache._selectors.requirement import EVERYTHING, NAMESPACE, Terms, one_of
+from labelcache._runtime.replay import Replay
+from labelcache._runtime.write import Followed, Write
+from labelcache._selectors.requirement import Terms
 from labelcache._store.contents import Contents
 from labelcache._store.table import Table
 from labelcache._tasks import Tasks
 from labelcache._wakeup import Wakeup, until
 
+K = TypeVar("K")
+V = TypeVar("V")
+
 _USUAL_LAG = 0.05
-_REMOVALS_KEPT = 1024
-_MOST_NOTED = 100
-_MOST_FOLLOWED = 10
+_PATIENCE_WITH_A_REPLAY = 0.25  # seconds, after which proof is asked for as well
+_REMEMBERED = 10_000  # removals, and opaque versions
+_MOST_NOTED = 1000
 
 
 class _Removal(NamedTuple):
     """Lets a wait for a deletion tell one that has been seen from one that is still to come."""
 
     namespace: str
-    after_version: str
-
-
-class Followed:
-    """A write, and what has been found out about it."""
-
-    def __init__(self, tracker: WriteTracker, write: Write, *, was_held: bool, makes_an_event: bool = False) -> None:
-        self.write = write
-        self.moment = now()  # it was made before this
-        self.terms: Terms = ((one_of(NAMESPACE, [write.namespace]),),) if write.namespace else EVERYTHING
-        self.was_held = was_held  # it deletes an object that the table had
-        self.makes_an_event = makes_an_event  # the watch is sure to bring it, at its version
-        self.needed_version = write.version  # the watch has nothing more to tell of it after this
-        self.inquiry: asyncio.Task[None] | None = None
-        self._tracker = tracker
-
-    def is_seen(self) -> bool:
-        return self._tracker.has_seen(self)
-
-    def drop(self) -> None:
-        if self.inquiry:
-            self.inquiry.cancel()
+    after_version: str  # "" if a list showed it
 
 
 class WriteTracker:
     def __init__(
-        self,
-        table: Table,
-        freshness: Freshness,
-        reflectors: Mapping[Namespace, Reflector],
-        progressed: Wakeup,
-        tasks: Tasks,
+        self, table: Table, freshness: Freshness, reflectors: Mapping[Namespace, Reflector], tasks: Tasks
     ) -> None:
         self._table = table
         self._freshness = freshness
         self._reflectors = reflectors
-        self._progressed = progressed
         self._tasks = tasks
         self._codec = Codec()
+        self._replays: dict[Namespace, Replay] = {}
         self._removals: OrderedDict[str, _Removal] = OrderedDict()  # the latest, by uid
+        self._opaque_versions: OrderedDict[tuple[str, str], None] = OrderedDict()  # the latest, each with its key
+        self._waiting: dict[str, set[Followed]] = {}  # by name, so that an event wakes only its own waiters
         self._noted: list[Followed] = []  # made through `wrap`, oldest first
+        self._existing: dict[str, Followed] = {}  # by key: noted as existing, and held for now
+        self._progressed = Wakeup()
 
-    def note_removals(self, updates: list[Update], after_version: str) -> None:
+    # What the reflectors report
+
+    def note_updates(self, updates: list[Update], after_version: str) -> None:
         for update in updates:
             if type(update) is Deleted:
-                self._removals[update.final.uid] = _Removal(update.final.namespace or "", after_version)
-                if len(self._removals) > _REMOVALS_KEPT:
-                    self._removals.popitem(last=False)
+                _remember(self._removals, update.final.uid, _Removal(update.final.namespace or "", after_version))
+                if self._existing and (followed := self._existing.pop(update.final.key, None)):
+                    self._noted.append(followed)  # what was held may have been an earlier object of that name
+        if after_version and not is_number(after_version):
+            for state in map(state_in, updates):
+                _remember(self._opaque_versions, (state.key, state.resource_version), None)
+        if not updates:  # a bookmark
+            self.wake_all()
+        elif self._waiting:
+            for update in updates:
+                for followed in self._waiting.get(state_in(update).name, ()):
+                    followed.wakeup.set()
+        self._progressed.set()
+
+    def wake_all(self) -> None:
+        for waiting in self._waiting.values():
+            for followed in waiting:
+                followed.wakeup.set()
+        self._progressed.set()
+
+    # For wait_for_write
 
     @contextmanager
     def following(self, write: Write) -> Iterator[Followed]:
         """While this lasts, whatever requests it takes are made for the write to be seen."""
         followed = self._locate(write)
+        waiting = self._waiting.setdefault(write.name, set())
         try:
-            if not followed.is_seen():
+            waiting.add(followed)
+            if not self.has_seen(followed):
                 self._inquire(followed)
             yield followed
         finally:
-            followed.drop()
-
-    def note(self, write: Write) -> None:
-        """A write made through `wrap`. It is followed up, which can take a request, only once a list depends on it."""
-        self._noted.append(self._locate(write))
-        if len(self._noted) > _MOST_NOTED:
-            self._thin_out()
-
-    async def catch_up_with_noted(self, terms: Terms) -> bool:
-        """Returns whether it did. It waits only for a moment: past that, the server is the quicker way."""
-        if self._noted:
-            self._thin_out()
-        if not self._noted:
-            return True
-        asked = set(self._freshness.concerned(terms))
-        awaited = [each for each in self._noted if asked.intersection(self._freshness.concerned(each.terms))]
-        for each in awaited:
-            self._inquire(each)
-        deadline = self._noted[-1].moment + _USUAL_LAG
-
-        def are_seen() -> bool:
-            return all(each.is_seen() for each in awaited)
-
-        await until(lambda: are_seen() or now() >= deadline, self._progressed, look_again=lambda: deadline)
-        return are_seen()
+            followed.stop_asking()
+            waiting.discard(followed)
+            if not waiting:
+                self._waiting.pop(write.name, None)
 
     def has_seen(self, followed: Followed) -> bool:
         write = followed.write
@@ -131,8 +113,58 @@ class WriteTracker:
                 return True
         if all(self._is_past(each, followed) for each in self._freshness.concerned(followed.terms)):
             return True
-        held = self._held(write.key) if write.version else None  # the quickest sign where versions are opaque
-        return held is not None and held.resource_version == write.version
+        if not write.version and not write.exists:
+            return False
+        if (write.key, write.version) in self._opaque_versions:
+            return True
+        held = self._held(write.key)
+        return held is not None and (write.exists or held.resource_version == write.version)
+
+    # For wrap
+
+    def note(self, write: Write) -> None:
+        """It is followed up, which can take a request, only once a list depends on it."""
+        self._noted.append(self._locate(write))
+        if len(self._noted) > 2 * _MOST_NOTED:
+            self._thin_out()
+
+    async def catch_up_with_noted(self, terms: Terms) -> bool:
+        """Returns whether it did. It waits only for a moment: past that, the server is the quicker way."""
+        if not self._noted:
+            return True
+        asked, called = set(self._freshness.concerned(terms)), now()
+
+        def unseen() -> list[Followed]:
+            self._thin_out()
+            earlier = (each for each in self._noted if each.moment <= called or not each.write.name)
+            return [each for each in earlier if asked.intersection(self._freshness.concerned(each.terms))]
+
+        awaited = unseen()
+        if not awaited:
+            return True
+        for each in awaited:
+            self._inquire(each)
+        deadline = max(each.moment for each in awaited) + _USUAL_LAG
+        await until(lambda: now() >= deadline or not unseen(), self._progressed, look_again=lambda: deadline)
+        return not unseen()
+
+    def _thin_out(self) -> None:
+        noted, self._noted = self._noted, []
+        for each in noted:
+            if not self.has_seen(each):
+                self._noted.append(each)
+                continue
+            each.stop_asking()
+            if each.write.exists and self._held(each.write.key):
+                each.last_resort, each.needs_asking = None, True
+                self._existing[each.write.key] = each
+        if len(self._noted) > _MOST_NOTED:  # one wait for each watch then stands in for them all
+            namespaces = {namespace for each in self._noted for namespace in self._freshness.concerned(each.terms)}
+            for each in self._noted:
+                each.stop_asking()
+            self._noted = [Followed(Write(namespace=namespace or "")) for namespace in namespaces]
+
+    # What can be told without asking
 
     def _is_past(self, namespace: Namespace, followed: Followed) -> bool:
         progress = self._freshness.progress(namespace)
@@ -142,33 +174,13 @@ class WriteTracker:
         return not progress.interrupted and has_reached(progress.version, followed.needed_version)
 
     def _locate(self, write: Write) -> Followed:
-        """The Status that answers a deletion does not say in which namespace."""
         if not write.removed_uid:
-            return Followed(self, write, was_held=False, makes_an_event=self._makes_an_event(write))
+            return Followed(write, makes_an_event=self._makes_an_event(write))
+        # The Status that answers a deletion does not say in which namespace.
         if removal := self._removals.get(write.removed_uid):
             write = replace(write, namespace=removal.namespace)
         held = self._table.read(_find_removed, write)
-        return Followed(self, replace(write, namespace=held.namespace or "") if held else write, was_held=bool(held))
-
-    def _thin_out(self) -> None:
-        noted, self._noted = self._noted, []
-        for each in noted:
-            if each.is_seen():
-                each.drop()
-            else:
-                self._noted.append(each)
-        if len(self._noted) > _MOST_FOLLOWED:  # one wait for everything stands in for them all
-            for each in self._noted:
-                each.drop()
-            namespaces = {each.write.namespace for each in self._noted}
-            self._noted = [self._locate(Write(namespace=namespaces.pop() if len(namespaces) == 1 else ""))]
-
-    # Asking the server
-
-    def _inquire(self, followed: Followed) -> None:
-        will_show = followed.makes_an_event or (followed.was_held and not self._table.scope.filtered)
-        if not followed.inquiry and not will_show:
-            followed.inquiry = self._tasks.spawn(self._find_out(followed))
+        return Followed(replace(write, namespace=held.namespace or "") if held else write, was_held=bool(held))
 
     def _makes_an_event(self, write: Write) -> bool:
         scope = self._table.scope
@@ -178,46 +190,51 @@ class WriteTracker:
             return True
         return write.body is not None and scope.selector.matches(self._codec.pack([sections_of(write.body)])[0])
 
-    async def _find_out(self, followed: Followed) -> None:
-        write, concerned = followed.write, list(self._freshness.concerned(followed.terms))
-        has_history = is_number(write.version) or followed.was_held or write.removed_uid in self._removals
-        if write.name and has_history and len(concerned) == 1:
-            with suppress(Fault):
-                if await self._replay(concerned[0], followed):
-                    self._progressed.set()
-                    return
-        else:
-            await asyncio.sleep(_USUAL_LAG)  # the watch often settles it by itself
-        if not followed.is_seen():
-            for namespace in concerned:
-                self._reflectors[namespace].want_proof(followed.moment)
-
-    async def _replay(self, namespace: Namespace, followed: Followed) -> bool:
-        """Find the last event about the object that the watch owes. Returns whether the history got as far as that."""
-        write, progress = followed.write, self._freshness.progress(namespace)
-        if progress.interrupted or progress.must_list:
-            return False
-        removal = self._removals.get(write.removed_uid)
-        owed = since = removal.after_version if removal else progress.version
-        inside: dict[str, bool] = {}
-        async with aclosing(self._reflectors[namespace].history(write.name, since)) as updates:
-            async for update in updates:
-                state = state_in(update)
-                was_inside = inside.get(state.key, self._held(state.key) is not None)
-                inside[state.key] = update is state and self._table.scope.selector.matches(state)
-                if was_inside or inside[state.key]:
-                    owed = state.resource_version
-                if write.is_reached_by(update):
-                    followed.needed_version = owed
-                    return is_number(owed)
-        return False
-
     def _held(self, key: str) -> Resource | None:
         return self._table.read(Contents.get, key)
 
     def _holds_uid(self, write: Write) -> bool:
         held = self._held(write.key)
         return held is not None and held.uid == write.removed_uid
+
+    # Asking the server
+
+    def _inquire(self, followed: Followed) -> None:
+        will_show = followed.makes_an_event or (followed.was_held and not self._table.scope.filtered)
+        if will_show or followed.last_resort or not followed.needs_asking:
+            return
+        concerned = list(self._freshness.concerned(followed.terms))
+        since = self._replay_from(concerned[0], followed.write) if len(concerned) == 1 else None
+
+        def want_proof() -> None:
+            if not self.has_seen(followed):
+                for namespace in concerned:
+                    self._reflectors[namespace].want_proof(followed.moment)
+
+        delay = _PATIENCE_WITH_A_REPLAY if since else _USUAL_LAG  # in which the watch often settles it by itself
+        followed.last_resort = asyncio.get_running_loop().call_later(delay, want_proof)
+        if since:
+            (namespace,) = concerned
+            if namespace not in self._replays:
+                replay = Replay(self._reflectors[namespace], self._table, self._tasks, self._progressed.set)
+                self._replays[namespace] = replay
+            self._replays[namespace].ask(followed, since)
+
+    def _replay_from(self, namespace: Namespace, write: Write) -> str | None:
+        """None where a replay cannot help."""
+        progress = self._freshness.progress(namespace)
+        if not self._table.scope.filtered or not write.name or not (write.removed_uid or is_number(write.version)):
+            return None
+        if progress.interrupted or progress.must_list or not is_number(progress.version):
+            return None
+        removal = self._removals.get(write.removed_uid)
+        return removal.after_version if removal else progress.version
+
+
+def _remember(latest: OrderedDict[K, V], key: K, value: V) -> None:
+    latest[key] = value
+    if len(latest) > _REMEMBERED:
+        latest.popitem(last=False)
 
 
 def _find_removed(contents: Contents, write: Write) -> Resource | None:

@@ -120,11 +120,10 @@ def keys_beyond_labels(terms: Terms) -> set[Key]:
 def namespaces_within(terms: Terms, candidates: Collection[str]) -> set[str]:
     """Those of the candidates in which an object could match."""
     found: set[str] = set()
-    for term in terms:
-        tests = [each for each in term if each.key == NAMESPACE]
+    for tests in {tuple(each for each in term if each.key == NAMESPACE) for term in terms}:
         named = [each.values for each in tests if isinstance(each.values, frozenset) and not each.negated]
         for namespace in named[0] if named else candidates:
-            if namespace in candidates and all(each.holds((namespace,)) for each in tests):
+            if namespace in candidates and namespace not in found and all(each.holds((namespace,)) for each in tests):
                 found.add(namespace)
     return found
 

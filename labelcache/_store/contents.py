@@ -60,6 +60,10 @@ class Contents:
         row = self.rows.get(key)
         return None if row is None else self.objects[row]
 
+    def rows_in(self, namespace: str | None) -> BitMap:
+        """None is every namespace. Do not change the result."""
+        return self.index.rows if namespace is None else self.index.namespaces.postings.get(namespace, BitMap())
+
     def sorted(self, rows: BitMap) -> list[Resource]:
         """The objects in these rows, in the server's order."""
         while (found := self._order.sorted(rows)) is None:

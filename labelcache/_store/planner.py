@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from operator import itemgetter
@@ -9,11 +10,12 @@ from typing import Protocol
 
 from pyroaring import BitMap
 
-from labelcache._selectors.requirement import Key, Requirement, Term, Terms
+from labelcache._selectors.requirement import Key, Range, Requirement, Term, Terms
 from labelcache._store.index import Column, Index
 
 _SIZE = itemgetter(0)
 _NONE = BitMap()
+_MANY = 8  # requirements
 
 # The rows that a requirement's postings hold, the requirement, and those postings. They are None for a
 # pattern where it is cheaper to test the remaining rows than the key's distinct values.
@@ -108,7 +110,7 @@ def _size(source: Source, term: Term) -> tuple[list[_Sized], list[_Sized]]:
     positives: list[_Sized] = []
     negatives: list[_Sized] = []
     patterns = []
-    for requirement in term:
+    for requirement in term if len(term) < _MANY else _without_looser_ranges(term):
         column = source.column(requirement.key)
         values = requirement.values
         if column is None:
@@ -122,15 +124,33 @@ def _size(source: Source, term: Term) -> tuple[list[_Sized], list[_Sized]]:
             continue
         (negatives if requirement.negated else positives).append((sum(map(len, postings)), requirement, postings))
     positives.sort(key=_SIZE)
-    for count, candidates, requirement, column, pattern in sorted(patterns, key=_SIZE) if patterns else ():
+    if not patterns:
+        return positives, negatives
+    smallest = positives[0][0] if positives else math.inf
+    for count, candidates, requirement, column, pattern in sorted(patterns, key=_SIZE):
         sized = negatives if requirement.negated else positives
-        if positives and count > positives[0][0]:
+        if count > smallest:
             sized.append((len(column.present), requirement, None))
         else:
             postings = _postings(column, filter(pattern.__contains__, candidates))
             sized.append((sum(map(len, postings)), requirement, postings))
-            positives.sort(key=lambda each: (each[2] is None, each[0]))
+            smallest = smallest if requirement.negated else min(smallest, sized[-1][0])
+    positives.sort(key=lambda each: (each[2] is None, each[0]))
     return positives, negatives
+
+
+def _without_looser_ranges(term: Term) -> list[Requirement]:
+    """Each range goes through its key's values, and of several on one side of a key only the tightest matters."""
+    others = []
+    tightest: dict[tuple[Key, str], tuple[int, Requirement]] = {}
+    for requirement in term:
+        if isinstance(span := requirement.values, Range):
+            side, tightness = (requirement.key, span.operator), span.bound if span.operator == ">" else -span.bound
+            if side not in tightest or tightness > tightest[side][0]:
+                tightest[side] = tightness, requirement
+        else:
+            others.append(requirement)
+    return others + [requirement for _, requirement in tightest.values()]
 
 
 def _postings(column: Column, values: Iterable[str]) -> list[BitMap]:

@@ -10,7 +10,7 @@ from labelcache._store.table import Table
 
 
 class Relist:
-    """Nothing else may write to the same namespace between the first `add` and applying the `differences`."""
+    """Its `differences` are right for every object that nothing else has written since the first `add`."""
 
     def __init__(self, table: Table, namespace: str | None) -> None:
         self._table = table
@@ -36,7 +36,5 @@ class Relist:
             self._changed.append(resource)
 
     def _deletions(self, contents: Contents, _: None) -> list[Update]:
-        index = contents.index
-        held = index.rows if self._namespace is None else index.namespaces.postings.get(self._namespace, BitMap())
         certain = not contents.scope.filtered
-        return [Deleted(contents.objects[row], certain) for row in held - self._seen]
+        return [Deleted(contents.objects[row], certain) for row in contents.rows_in(self._namespace) - self._seen]

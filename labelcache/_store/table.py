@@ -62,7 +62,7 @@ class Table:
         self._pending: deque[Update] = deque()
         self._subscriptions: dict[Subscriber, _Subscription] = {}
         self._router: Router[Subscriber] = Router()  # made from the subscriptions
-        self._leaving: deque[Any] = deque()  # subscribers and owners; added to without the lock
+        self._leaving: deque[Callback] = deque()  # added to without the lock
         self._when_settled: set[Callback] = set()
         self._working = False  # set while work is under way, and left set if it is cut short
         self._changing: tuple[int, Resource | None] | None = None  # a row, and what it held before
@@ -108,12 +108,13 @@ class Table:
     def add_index(self, name: str, source: str | Extractor, owner: object) -> None:
         self.read(lambda contents, _: self._work(contents.add_custom, name, source, owner), None)
 
-    def release(self, subscriber_or_owner: object) -> None:
-        """End a subscription, or all of an owner's subscriptions and its claims on indexes.
+    def unsubscribe(self, subscriber: Subscriber) -> None:
+        """It only leaves a note, so it is safe anywhere: in the garbage collector, a function or a forked child."""
+        self._leaving.append(partial(self._drop, subscriber))
 
-        This only leaves a note, so it is safe anywhere: in the garbage collector, a user's function or a forked child.
-        """
-        self._leaving.append(subscriber_or_owner)
+    def release(self, owner: object) -> None:
+        """End an owner's subscriptions, and its claims on indexes. It too only leaves a note."""
+        self._leaving.append(partial(self._let_go, owner))
 
     def has_failures(self) -> bool:
         """Whether a derived column has failed on some object."""
@@ -164,7 +165,7 @@ class Table:
 
     def _settle(self, limit: int) -> None:
         while self._leaving:
-            self._let_go(self._leaving[0])
+            self._leaving[0]()
             self._leaving.popleft()
         pending = self._pending
         while pending and limit:
@@ -227,18 +228,17 @@ class Table:
         self._router.add(subscriber, terms)
         self._rerouting = False
 
-    def _let_go(self, leaving: Any) -> None:
-        if leaving in self._subscriptions:
-            subscribers = [leaving]
-        else:
-            subscribers = [each for each, held in self._subscriptions.items() if held.owner is leaving]
-            self._contents.disown_custom(leaving)
-            self._contents.drop_unowned_columns()
+    def _drop(self, subscriber: Subscriber) -> None:
         self._rerouting = True
-        for subscriber in subscribers:
-            del self._subscriptions[subscriber]
-            self._router.discard(subscriber)
+        self._subscriptions.pop(subscriber, None)
+        self._router.discard(subscriber)
         self._rerouting = False
+
+    def _let_go(self, owner: object) -> None:
+        for subscriber in [each for each, held in self._subscriptions.items() if held.owner is owner]:
+            self._drop(subscriber)
+        self._contents.disown_custom(owner)
+        self._contents.drop_unowned_columns()
 
     def _is_subscribed(self, key: Key) -> bool:
         return key in self._router.keys

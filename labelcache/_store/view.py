@@ -103,7 +103,7 @@ class View:
         members = _Members(query, {name: _Sum(name, extractor(source, table.scope)) for name, source in sums.items()})
         self._access = access
         self._members = members
-        self._release = weakref.finalize(self, table.release, members)
+        self._release = weakref.finalize(self, table.unsubscribe, members)
         access.read("view", lambda *_: table.subscribe(members, access), query, lambda _: len(members.rows))
 
     def list(self) -> builtins.list[Resource]:

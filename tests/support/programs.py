@@ -10,6 +10,7 @@ from pathlib import Path
 KUBERNETES = os.environ.get("KUBERNETES_VERSION", "1.34")  # of the servers that are fetched
 PACKAGES = {
     "etcd": "etcd",
+    "nginx": "nginx",
     "kube-apiserver": f"kubernetes-server={KUBERNETES}",
     "kube-controller-manager": f"kubernetes-server={KUBERNETES}",
     "kubectl": "kubernetes-client=1.34",

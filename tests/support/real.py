@@ -4,6 +4,7 @@ import base64
 import contextlib
 import datetime
 import json
+import re
 import shutil
 import socket
 import ssl
@@ -63,6 +64,10 @@ class RealCluster:
         command = [program(name.partition(" ")[0]), *map(str, arguments)]
         with open(self.folder / f"{name}.log", "ab") as log:
             self._processes[name] = subprocess.Popen(command, stdout=log, stderr=log)
+
+    @property
+    def process_ids(self):
+        return [process.pid for process in self._processes.values()]
 
     def kill(self, name):
         process = self._processes.pop(name)
@@ -132,6 +137,12 @@ class RealCluster:
             shutil.copytree(self.folder / "backup", self.folder / "etcd")
 
         self._while_stopped(put_back)
+
+    def metric(self, name, resource):
+        """The sum of the API server's own samples of a metric for a resource."""
+        lines = self._fetch(f"{self.url}/metrics").decode().splitlines()
+        matching = [line for line in lines if re.match(rf'{name}{{.*"/?{resource}"', line)]
+        return sum(float(line.rpartition(" ")[2]) for line in matching)
 
     def compact(self, revision=None):
         """Drop etcd's history, by default all of it."""

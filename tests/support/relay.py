@@ -43,7 +43,7 @@ class Relay:
     hang          never send the headers
     go_silent     send the headers, then nothing
     cut, end      break the stream, or end it cleanly
-    cut_mid_line, end_mid_line, garble, flood      do that to the next event
+    cut_mid_line, end_mid_line, garble, flood, first_line_only      do that to the next event
     bytes         send this line together with the next event
 
     Each connection stays with the server that was `upstream` when it began, unless `spread` has been called.
@@ -55,6 +55,7 @@ class Relay:
         self.before_forwarding = None
         self.upstream = upstream
         self.keep_alive = True
+        self.ignored_parameters = ()
         self._upstreams = weakref.WeakKeyDictionary()  # by connection
         self._rotation = None
         self._tls = ssl.create_default_context(cafile=ca) if ca else True
@@ -145,7 +146,8 @@ class Relay:
         server = (
             next(self._rotation) if self._rotation else self._upstreams.setdefault(request.transport, self.upstream)
         )
-        url, body = server + request.raw_path, await request.read() or None
+        target = request.rel_url.without_query_params(*self.ignored_parameters) if self.ignored_parameters else None
+        url, body = server + (str(target) if target else request.raw_path), await request.read() or None
         async with self._session.request(request.method, url, headers=headers, data=body) as upstream:
             kept = {
                 name: upstream.headers[name] for name in ("Content-Type", "Retry-After") if name in upstream.headers
@@ -188,6 +190,9 @@ async def _pump(content, response, faults):
                 return
             if fault == "garble":
                 lines, fault = lines.replace(b'"metadata":', b'"metadata"', 1), None
+            if fault == "first_line_only":
+                lines, _, rest = lines.partition(b"\n")
+                held, fault = rest + newline + held, "go_silent"
             if isinstance(fault, bytes):
                 lines, fault = lines + newline + fault, None
             while fault == "flood":

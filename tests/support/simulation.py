@@ -8,7 +8,7 @@ import itertools
 import math
 from collections import Counter, deque
 
-from labelcache._kube.faults import Fault
+from labelcache._kube.faults import Fault, Overrun
 from labelcache._kube.policy import GRACE
 from labelcache._kube.sync_state import Phase, Progress, SyncState
 
@@ -40,6 +40,7 @@ class World:
         self.link = "ok"  # or slow, silent, down, throttled, ends at once
         self.servers = [Server(), Server()]
         self.preferred = 0  # where new connections go; None for each in turn
+        self.ignores_timeouts = False
         self.replay_rate = math.inf  # versions a second that a watch goes through
         self._turns = itertools.cycle(self.servers)
         self.requests = Counter()
@@ -60,6 +61,7 @@ class World:
                 self.changes.append(self.revision)
                 self.times.append(self.now)
             if self.now >= self.state.check_due():
+                self.state.plan_check(self.now)
                 self._activities.append(self._check(self.state.begin_check(self.now)))
             self._activities = [each for each in self._activities if next(each, "done") != "done"]
             self._check_the_promise()
@@ -85,14 +87,20 @@ class World:
                 elif state.phase is Phase.PROBING:
                     if state.begin_probe(self.now):
                         self.requests["probe"] += 1
-                        state.probed((yield from self._read(connection, GRACE)), connection)
+                        delivers = self._test_delivery()
+                        state.probed((yield from self._read(connection, GRACE)), connection, delivers=delivers)
                 else:
                     version, seconds = state.begin_watch(self.now)
-                    for _ in self._watch(connection, version, seconds, state.watch_accepted, state.advanced):
-                        yield
-                        if self.now >= state.outrun_at:
-                            raise state.outrun()
-                    state.watch_ended(self.now)
+                    try:
+                        for _ in self._watch(connection, version, seconds, state.watch_accepted, state.advanced):
+                            yield
+                            if self.now >= state.outrun_at:
+                                raise state.outrun()
+                    except Overrun as overrun:
+                        connection = None
+                        state.watch_ended(self.now, overrun)
+                    else:
+                        state.watch_ended(self.now)
             except Fault as fault:
                 self.requests["failed"] += 1
                 state.failed(fault, self.now)
@@ -106,12 +114,24 @@ class World:
         self.requests["check"] += 1
         connection = self._connect()
         try:
+            check.delivers = self._test_delivery()
             version = yield from self._read(connection, patience=13)
             if self.state.check_probed(check, version, connection, self.now):
-                yield from self._watch(connection, check.version, check.seconds, check.watch_accepted, advanced)
-            self.state.check_ended(check, self.now)
+                try:
+                    yield from self._watch(connection, check.version, check.seconds, check.watch_accepted, advanced)
+                except Overrun as overrun:
+                    self.state.check_watched(check, self.now, overrun)
+                else:
+                    self.state.check_watched(check, self.now)
+            self.state.check_ended(check)
         except Fault as fault:
             self.state.check_failed(check, fault, self.now)
+
+    def _test_delivery(self):
+        if not (self.state.habits.may_ignore_timeouts and self.ignores_timeouts and self.link in ("ok", "slow")):
+            return False
+        self.state.habits.learn_that_timeouts_are_ignored()
+        return True
 
     def _connect(self):
         return Connection(next(self._turns) if self.preferred is None else self.servers[self.preferred])
@@ -134,19 +154,19 @@ class World:
     def _watch(self, connection, version, seconds, accepted, advanced):
         self._send()
         self.requests["watch"] += 1
-        accepted(connection)
+        accepted(connection, self.now)
         if int(version) < self.compacted:
             raise Fault("expired", "410")
+        if self.link == "ends at once":
+            return
         sent, on_the_way, ends = int(version), deque(), self.now + seconds
         looked_at = sent
-        while on_the_way or self.now < ends or self.link == "silent":
+        while on_the_way or self.now < ends or self.link == "silent" or self.ignores_timeouts:
             if self.link == "down":
                 raise Fault("disconnected", "cut")
-            if self.link == "ends at once":
-                return
-            if self.now > ends + GRACE:
-                raise Fault("behind" if self.link == "slow" else "timeout", "overrun")
-            if self.now < ends:
+            if self.now > ends + self.state.habits.grace:
+                raise Overrun("behind" if self.link == "slow" else "timeout", "overrun")
+            if self.now < ends or self.ignores_timeouts:
                 looked_at += self.replay_rate * TICK
                 known = int(min(connection.server.stuck_at or self.revision, looked_at))
                 owed = self.changes[bisect.bisect_right(self.changes, sent) : bisect.bisect_right(self.changes, known)]

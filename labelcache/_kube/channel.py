@@ -1,0 +1,124 @@
+"""HTTP, and nothing else. Whatever fails here is raised as a Fault."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, closing
+from typing import Any
+
+import aiohttp
+
+from labelcache._kube.body import Body
+from labelcache._kube.faults import Fault, network_fault, status_fault
+from labelcache._kube.login import Login, Setup
+
+JSON = "application/json"
+
+_MAX_ERROR_BYTES = 64 * 1024
+
+
+class Channel:
+    """Sends one request at a time, all on one connection while that lasts, and so to one server behind a balancer."""
+
+    def __init__(self, login: Login) -> None:
+        self._login = login
+        self._setup: Setup | None = None
+        self._client: Any = None
+        self._closed = False
+        self.connection: object = None  # stands for the latest response's; None if that did not keep it open
+
+    @property
+    def is_connected(self) -> bool:
+        return self._client is not None
+
+    @asynccontextmanager
+    async def get(
+        self,
+        path: str,
+        query: Mapping[str, str],
+        *,
+        patience: float,
+        accept: str = JSON,
+        silence: float | None = None,
+        due: float | None = None,
+    ) -> AsyncIterator[Body]:
+        """`patience` is for the headers, and is the `silence` of the Body unless that is given."""
+        try:
+            response = await self._request(path, query, patience, accept)
+        except Fault as fault:
+            if fault.reason not in ("unauthorized", "tls") or not await self._login.renew(self._setup):
+                raise
+            response = await self._request(path, query, patience, accept)
+        self._login.accepted(self._setup)
+        if response.headers.get("Connection", "").lower() == "close" or response.version == aiohttp.HttpVersion10:
+            self.connection = None
+        try:
+            with closing(Body(response, silence=silence or patience, due=due)) as body:
+                yield body
+        except (aiohttp.ClientError, OSError) as error:
+            raise network_fault(error, self._login.host) from None
+        finally:
+            _finish(response)
+
+    async def disconnect(self) -> None:
+        """The next request makes a new connection."""
+        client, self._client = self._client, None
+        if client:
+            await client.close()
+
+    async def close(self) -> None:
+        self._closed = True
+        await self.disconnect()
+
+    async def _request(
+        self, path: str, query: Mapping[str, str], patience: float, accept: str
+    ) -> aiohttp.ClientResponse:
+        credentials = self._login.credentials
+        credentials.check()
+        client = await self._connect()
+        headers = {"User-Agent": "labelcache", **credentials.headers(), "Accept": accept, "Accept-Encoding": "gzip"}
+        try:
+            async with asyncio.timeout(patience):
+                response: aiohttp.ClientResponse = await client.call_api(
+                    path,
+                    "GET",
+                    query_params=[(name, value) for name, value in query.items() if value],
+                    header_params=headers,
+                    auth_settings=["BearerToken"],
+                    _preload_content=False,
+                    _request_timeout=aiohttp.ClientTimeout(),
+                )
+                if response.status == 200:
+                    return response
+                with closing(response), closing(Body(response, silence=patience, due=None)) as body:
+                    status = await body.read_up_to(_MAX_ERROR_BYTES)
+        except Exception as error:
+            raise network_fault(error, self._login.host) from None
+        token = response.request_info.headers.get("Authorization", "").rpartition(" ")[2]
+        fault = status_fault(status, response.status, response.headers.get("Retry-After", ""), token)
+        if fault.reason == "unauthorized":
+            fault = Fault(fault.reason, f"{fault}: {credentials.advice}")
+        raise fault
+
+    async def _connect(self) -> Any:
+        if self._setup is not self._login.setup:  # the credentials have been renewed
+            await self.disconnect()
+        if self._closed or self._login.setup is None:
+            raise Fault("client_closed", "the cache is closed")
+        if self._client is None:
+            trace = aiohttp.TraceConfig()
+            trace.on_connection_create_end.append(self._note_new_connection)
+            self._setup = self._login.setup
+            self._client = self._setup.new_client(trace)
+        return self._client
+
+    async def _note_new_connection(self, *_: object) -> None:
+        self.connection = object()
+
+
+def _finish(response: aiohttp.ClientResponse) -> None:
+    """A connection whose response has ended is back in the pool by now. Any other is of no more use."""
+    if response.connection and response.connection.transport:
+        response.connection.transport.abort()  # a polite end of TLS would keep its descriptor for up to 30 s
+    response.close()

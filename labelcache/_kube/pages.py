@@ -1,0 +1,145 @@
+"""Turns the bytes of a list into objects, in bounded memory whatever the size of the response."""
+
+from __future__ import annotations
+
+import asyncio
+import io
+import json
+import re
+from collections.abc import AsyncGenerator, Callable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from labelcache._kube.body import Body
+from labelcache._kube.faults import Fault, parsing
+from labelcache._kube.stream import MAX_OBJECT_BYTES, SLICE
+from labelcache._objects.codec import Sections
+from labelcache._objects.resource import Resource
+
+MOST_HELD = 12 * 1024 * 1024  # bytes of a response; past that, the objects that are whole are taken out of it
+SLICE_BYTES = 2 * 1024 * 1024
+
+
+class _ListMetadata(msgspec.Struct, rename={"version": "resourceVersion", "token": "continue"}):
+    version: str = ""
+    token: str | None = None
+
+
+class _Page(msgspec.Struct):
+    metadata: _ListMetadata = msgspec.field(default_factory=_ListMetadata)
+    items: list[Sections] | msgspec.UnsetType | None = msgspec.UNSET  # some kinds leave it out when it is empty
+    kind: str = ""
+
+
+_decode_page = msgspec.json.Decoder(_Page).decode
+_decode_items = msgspec.json.Decoder(list[Sections]).decode
+_value_at = json.JSONDecoder().raw_decode  # slower than msgspec, but it says where a value ends
+_PUNCTUATION = re.compile(r"[ \t\r\n:,]*")
+_COMMA = re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
+
+
+class Summary(NamedTuple):
+    """What a page says besides its objects."""
+
+    version: str
+    token: str | None
+    kind: str
+    objects: int
+    size: int  # in bytes
+
+
+class PageReader:
+    """Reading page after page into one buffer spares the kernel from mapping megabytes afresh for each."""
+
+    def __init__(self, pack: Callable[[list[Sections]], list[Resource]]) -> None:
+        self.summary = Summary("", None, "", 0, 0)  # of the latest page that was read to its end
+        self._pack = pack
+        self._buffer = io.BytesIO()
+
+    async def read(self, body: Body) -> AsyncGenerator[list[Resource], None]:
+        """A page's objects, a slice at a time."""
+        buffer, self._buffer = self._buffer, io.BytesIO()  # after a failure, something may still point into it
+        buffer.seek(0)
+        objects, size, limit = 0, 0, MOST_HELD
+        while chunk := await body.read():
+            size += buffer.write(chunk)
+            if buffer.tell() > limit:
+                for resources in self._take_whole_objects(buffer):
+                    objects += len(resources)
+                    yield resources
+                    await asyncio.sleep(0)
+                if buffer.tell() > MAX_OBJECT_BYTES:
+                    raise Fault(
+                        "malformed", f"a listed object is larger than the limit of {MAX_OBJECT_BYTES >> 20} MiB"
+                    )
+                limit = min(max(MOST_HELD, 2 * buffer.tell()), MAX_OBJECT_BYTES)
+
+        page = _page_in(buffer.getbuffer()[: buffer.tell()])
+        items = page.items or []
+        step = max(1, min(SLICE, len(items) * SLICE_BYTES // buffer.tell()))
+        for start in range(0, len(items), step):
+            with parsing("a listed object"):
+                resources = self._pack(items[start : start + step])
+            yield resources
+            await asyncio.sleep(0)
+        self.summary = Summary(page.metadata.version, page.metadata.token, page.kind, objects + len(items), size)
+        self._buffer = buffer
+
+    def _take_whole_objects(self, buffer: io.BytesIO) -> Iterator[list[Resource]]:
+        """What is left in the buffer is the start of the same page, without those objects."""
+        text = str(buffer.getbuffer()[: buffer.tell()], "latin-1")  # in which a character is a byte
+        with parsing("a list"):
+            first = rest = _start_of_items(text)
+            while first and (end := _end_of_slice(text, rest)):
+                items = f"[{text[rest : end.start()]}]".encode("latin-1")
+                yield self._pack(_decode_items(items))
+                rest = end.end()
+        buffer.seek(first)
+        buffer.write(text[rest:].encode("latin-1"))
+
+
+def _page_in(whole: memoryview) -> _Page:
+    with parsing("a list"):
+        page = _decode_page(whole)
+    if page.items is msgspec.UNSET and not page.kind.endswith("List"):
+        raise Fault("malformed", "the answer to a list is not a list")
+    if page.metadata.version in ("", "0"):
+        raise Fault("not_watchable", "the server's list has no resourceVersion to watch from")
+    return page
+
+
+def _start_of_items(text: str) -> int:
+    """Where the first item begins, or 0 if that is not in the text."""
+    at = text.find("{") + 1
+    try:
+        while True:
+            key, at = _value_at(text, _past_punctuation(text, at))
+            at = _past_punctuation(text, at)
+            if key == "items" and text.startswith("[", at):
+                return _past_punctuation(text, at + 1)
+            _, at = _value_at(text, at)
+    except json.JSONDecodeError:
+        return 0
+
+
+def _end_of_slice(text: str, start: int) -> re.Match[str] | None:
+    """The comma after a slice of whole items, or None if not even one is whole."""
+    comma, at = None, start
+    for _ in range(SLICE // 2):  # each costs about twice as much as in a page that is decoded at once
+        try:
+            _, at = _value_at(text, at)
+        except json.JSONDecodeError:  # it has not all arrived. If it is damaged, decoding the page will say so
+            break
+        following = _COMMA.match(text, at)
+        if not following or following.end() == len(text):
+            break
+        comma, at = following, following.end()
+        if at - start > SLICE_BYTES:
+            break
+    return comma
+
+
+def _past_punctuation(text: str, at: int) -> int:
+    match = _PUNCTUATION.match(text, at)
+    return match.end() if match else at

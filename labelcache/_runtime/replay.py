@@ -1,0 +1,106 @@
+"""Finds out which events a filtered watch still owes about writes that are outside its selectors."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+
+from labelcache._kube.faults import Fault
+from labelcache._kube.reflector import Reflector
+from labelcache._kube.versions import has_reached, precedes
+from labelcache._objects.resource import Update, state_in
+from labelcache._runtime.write import Followed
+from labelcache._store.contents import Contents
+from labelcache._store.table import Table
+from labelcache._tasks import Tasks
+
+LINGER = 2.0  # seconds without a question, after which it stops
+
+
+class Replay:
+    """A second watch, without the selectors, from where the first had got to. All who ask meanwhile share it.
+
+    It covers one name at first. Only if it is asked about another does it widen, to the namespace and then to all.
+    """
+
+    def __init__(self, reflector: Reflector, table: Table, tasks: Tasks, answered: Callable[[], None]) -> None:
+        self._reflector = reflector
+        self._table = table
+        self._tasks = tasks
+        self._answered = answered
+        self._task: asyncio.Task[None] | None = None
+        self._linger: asyncio.TimerHandle | None = None
+        self._namespace = self._name = self._since = ""
+        self._questions: dict[str, list[Followed]] = {}  # by name
+        self._forget()
+
+    def ask(self, followed: Followed, since: str) -> None:
+        """`since` is a version from before the write, which the first watch has passed. There may be no answer."""
+        write = followed.write
+        if self._task is None or self._task.done():
+            self._namespace, self._name, self._since, self._questions = write.namespace, write.name, since, {}
+            self._start()
+        elif self._namespace not in ("", write.namespace) or self._name not in ("", write.name):
+            self._namespace = self._namespace if self._namespace == write.namespace else ""
+            self._name = ""
+            self._start()
+        if not self._has_begun and precedes(since, self._since):
+            self._since = since
+        if not self._answer(followed):
+            self._questions.setdefault(write.name, []).append(followed)
+        if self._linger:
+            self._linger.cancel()
+        self._linger = asyncio.get_running_loop().call_later(LINGER, self._stop)
+
+    def _start(self) -> None:
+        self._stop()
+        self._task = self._tasks.spawn(self._run())
+
+    def _stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+        self._task = None
+        self._forget()
+
+    def _forget(self) -> None:
+        self._has_begun = False
+        self._version = ""  # that it has got to
+        self._inside: dict[str, bool] = {}  # by key
+        self._owed: dict[str, str] = {}  # by key: the version of the last change that the first watch also gets
+        self._deleted: dict[str, str] = {}  # keys, by uid
+
+    async def _run(self) -> None:
+        self._has_begun = True
+        needs_no_body = not self._table.scope.field_selector
+        history = self._reflector.history(self._namespace, self._name, self._since, metadata_only=needs_no_body)
+        with suppress(Fault):
+            async with aclosing(history):
+                async for updates in history:
+                    for update in updates:
+                        self._take(update)
+                    self._answered()
+
+    def _take(self, update: Update) -> None:
+        state = state_in(update)
+        was_inside = self._inside.get(state.key)
+        if was_inside is None:
+            was_inside = self._table.read(Contents.get, state.key) is not None
+        self._inside[state.key] = update is state and self._table.scope.selector.matches(state)
+        if was_inside or self._inside[state.key]:
+            self._owed[state.key] = state.resource_version
+        if update is not state:
+            self._deleted[state.uid] = state.key
+        self._version = state.resource_version
+        if questions := self._questions.pop(state.name, None):
+            self._questions[state.name] = [each for each in questions if each.needs_asking and not self._answer(each)]
+
+    def _answer(self, followed: Followed) -> bool:
+        write = followed.write
+        if write.removed_uid:
+            key = self._deleted.get(write.removed_uid)
+        else:
+            key = write.key if has_reached(self._version, write.version) else None
+        if key is not None:
+            followed.needs_only(self._owed.get(key, self._since))
+        return key is not None
