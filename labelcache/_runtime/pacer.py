@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from labelcache._clock import now
 
-SHARE = 1 / 6  # of the time, for all of a cache's waits together
+SHARE = 1 / 8  # of the time, for all of a cache's waits together
 
 _ON_CREDIT = 0.02  # seconds of rest that a wait may owe and still check at once
 _STILL_BUSY = 1.0  # seconds after its rest for which a wait counts as wanting its part
