@@ -164,6 +164,22 @@ async def test_forks_in_the_middle_of_updates(api, ns, run):
         assert await run(program) == ["{True}", "0"]
 
 
+async def test_the_parent_can_load_its_configuration_again_after_a_child_has_exited(real, run):
+    program = """
+        import base64, pathlib
+        config = json.loads(pathlib.Path(kubeconfig).read_text())
+        cluster = config["clusters"][0]["cluster"]
+        authority = pathlib.Path(cluster.pop("certificate-authority")).read_bytes()
+        cluster["certificate-authority-data"] = base64.b64encode(authority).decode()
+        pathlib.Path(kubeconfig).write_text(json.dumps(config))
+        with blocking.Cache(kubeconfig=kubeconfig):
+            in_child(lambda: None)
+        with blocking.Cache(kubeconfig=kubeconfig) as cache:  # it loads as a renewal does
+            print(len(cache.informer("secrets", namespace=ns)))
+    """
+    assert await run(program, real.url) == ["0"]
+
+
 async def test_a_cache_that_is_opened_only_after_the_fork_just_works(run):
     program = """
         cache, later = blocking.Cache(kubeconfig=kubeconfig), labelcache.Cache(kubeconfig=kubeconfig)

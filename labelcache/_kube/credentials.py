@@ -46,6 +46,7 @@ class OwnCredentials:
 
     async def load(self, *, again: bool) -> Any:
         configuration: Any = Configuration()
+        _forget_deleted_files()
         try:
             await config.load_config(client_configuration=configuration, **self._options)
         except Exception as error:
@@ -66,6 +67,14 @@ class OwnCredentials:
 
     def check(self) -> None:
         pass
+
+
+def _forget_deleted_files() -> None:
+    """The loader writes each embedded certificate to a file once only, and a forked child deletes those as it exits."""
+    written = config.kube_config._temp_files
+    for content, path in list(written.items()):
+        if not os.path.exists(path):
+            written.pop(content, None)
 
 
 class CallersCredentials:
