@@ -10,6 +10,7 @@ import sys
 import time
 
 import pytest
+from aiohttp import web
 from kubernetes_asyncio import client as k8s
 
 from labelcache._kube import listing
@@ -128,16 +129,17 @@ async def test_a_page_that_fails_is_asked_for_again(api, relay, new_cache, metri
 
 
 @pytest.mark.parametrize("selector", ["", "!outside"], ids=["whole", "filtered"])
-@pytest.mark.parametrize("together", [True, False], ids=["together", "in turn"])
+@pytest.mark.parametrize("order", ["together", "in turn", "newest first"])
 async def test_waits_for_deletions_that_were_seen_share_their_evidence(
-    real, api, relay, new_cache, ns, selector, together
+    real, api, relay, new_cache, ns, selector, order
 ):
     made = await in_batches(api.create(secret(f"s{number}", ns)) for number in range(300 if selector else 1200))
     secrets = await new_cache(relay.url).informer("secrets", namespace=ns, selector=selector)
     deletions = [await api.delete(made[0]), *await in_batches(map(api.delete, made[1:]))]
     await eventually(lambda: not len(secrets))
     before = asked(relay)
-    await in_batches(map(secrets.wait_for_write, deletions), len(deletions) if together else 1)
+    deletions = deletions[::-1] if order == "newest first" else deletions
+    await in_batches(map(secrets.wait_for_write, deletions), len(deletions) if order == "together" else 1)
     assert asked(relay) - before <= 10
 
 
@@ -200,6 +202,54 @@ async def test_an_object_that_already_exists_is_not_missed_while_it_is_made_agai
     assert len((await v1.list_namespaced_secret(ns)).items) == 1
 
 
+async def test_an_object_that_already_exists_is_not_missed_under_its_new_labels(api, relay, new_client, new_cache, ns):
+    client = new_client(relay.url)
+    cache = new_cache(client=client)
+    v1, old = cache.wrap(k8s.CoreV1Api(client)), await api.create(secret("s", ns, {"turn": "1"}))
+    await cache.informer("secrets", namespace=ns)
+    relay.disturb("go_silent")
+    await api.relabel(old, turn="2")
+    with contextlib.suppress(k8s.ApiException):
+        await v1.create_namespaced_secret(ns, secret("s", ns))
+    assert len((await v1.list_namespaced_secret(ns, label_selector="turn=2")).items) == 1
+
+
+async def test_a_replay_that_is_refused_backs_off(api, relay, new_cache, ns):
+    secrets = await new_cache(relay.url).informer("secrets", namespace=ns, selector="wanted")
+    relay.inject("watch", status(429, retry_after=600), math.inf)
+    waits = []
+    for number in range(30):
+        waits.append(asyncio.create_task(secrets.wait_for_write(await api.create(secret(f"s{number}", ns)))))
+        await eventually(lambda: len(relay.requests("watch")) > 1)
+        await asyncio.sleep(0.02)
+    for wait in waits:
+        wait.cancel()
+    assert len(relay.requests("watch")) <= 5
+
+
+async def test_a_nodes_informer_never_watches_every_pod(api, relay, new_cache, new_namespace):
+    namespaces = [await new_namespace() for _ in range(2)]
+    own = [await api.create(pod("own", each, nodeName="mine")) for each in namespaces]
+    pods = await new_cache(relay.url).informer("pods", fields="spec.nodeName=mine")
+    for each in own:
+        await pods.wait_for_write(await api.delete(each, gracePeriodSeconds=0))
+    assert pods.list() == []
+    assert all(each.query["fieldSelector"] == "spec.nodeName=mine" for each in relay.requests("watch"))
+    for each in namespaces:
+        await pods.wait_for_write(await api.create(pod("other", each, nodeName="theirs")))
+        await api.delete(pod("other", each), gracePeriodSeconds=0)
+    assert all("fieldSelector" in each.query for each in relay.requests("watch"))
+
+
+async def test_an_audit_from_a_server_that_is_behind_is_no_drift(api, relay, new_cache, ns, metric, caplog):
+    old = await api.request("GET", f"/api/v1/namespaces/{ns}/secrets")
+    await api.create(secret("s", ns))
+    await new_cache(relay.url, relist_interval=1).informer("secrets", namespace=ns, selector="!outside")
+    relay.inject("list", lambda: web.json_response(old))
+    await eventually(lambda: metric("relists_total", reason="periodic") >= 4)
+    assert (metric("relists_total", reason="drift"), caplog.text) == (0, "")
+
+
 async def test_informers_share_each_renewal_and_back_off(real, relay, new_cache, ns, tmp_path, metric):
     runs, version = tmp_path / "runs", "client.authentication.k8s.io/v1"
     answer = {"apiVersion": version, "kind": "ExecCredential", "status": {"token": next(iter(real.tokens))}}
@@ -218,13 +268,12 @@ async def test_informers_share_each_renewal_and_back_off(real, relay, new_cache,
 MANY_NAMESPACES = """
 import asyncio, json, os, resource, sys
 from labelcache import Cache, SyncError
-from prometheus_client import REGISTRY
 
 kubeconfig, limit, count = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
 
 async def main():
-    async with Cache(kubeconfig=kubeconfig, watch_timeout=5) as cache:
+    async with Cache(kubeconfig=kubeconfig, watch_timeout=1000, max_staleness=None) as cache:
         before = most = len(os.listdir("/dev/fd"))
 
         async def look():
@@ -238,7 +287,7 @@ async def main():
             secrets = await cache.informer("secrets", namespace=[f"n{n}" for n in range(count)], timeout=200)
         except SyncError as error:
             return str(error)
-        await secrets.wait_for_write({"kind": "SecretList"}, timeout=200)  # which wants proof from every namespace
+        await secrets.wait_for_write({"kind": "SecretList"}, timeout=100)  # which wants proof from every namespace
         assert not looking.done()
         return most - before
 
@@ -271,7 +320,7 @@ def kilobytes(name):
 async def main():
     async with Cache(kubeconfig=sys.argv[1]) as cache:
         before = kilobytes("VmRSS")
-        maps = await cache.informer("configmaps", namespace=sys.argv[2], timeout=200)
+        maps = await cache.informer("configmaps", namespace=sys.argv[2:], timeout=200)
         peak = kilobytes("VmHWM") - before
         return [peak / 1024, len(maps), sum(len(each.field("data.text", "")) for each in maps.list())]
 
@@ -295,6 +344,16 @@ async def test_memory_is_bounded_when_large_objects_follow_small_ones(real, rela
         megabytes, *held = await in_a_process(LARGE_OBJECTS, real.kubeconfig(tmp_path / "config", url=url), ns)
         assert held == [640, 120_000_520]
         assert megabytes < 64, url
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+async def test_memory_is_bounded_across_the_namespaces_of_an_informer(real):
+    namespaces = [f"large-{number}" for number in range(8)]
+    for namespace, number in itertools.product(namespaces, range(14)):
+        large = config_map(f"c{number}", namespace, data={"text": "x" * 1_000_000})
+        real.put_in_etcd({f"/registry/configmaps/{namespace}/c{number}": json.dumps(large).encode()})
+    megabytes, count, _ = await in_a_process(LARGE_OBJECTS, real.kubeconfig(), *namespaces)
+    assert count == 112 and megabytes < 64
 
 
 async def test_pages_shrink_for_large_objects(api, relay, new_cache, ns, monkeypatch):

@@ -180,6 +180,15 @@ def test_waits_together_take_under_a_quarter_of_the_loop_and_a_cheap_one_is_chec
     assert 0.05 < spent / clock.now < 0.25
 
 
+def test_a_crowd_of_cheap_waits_does_not_make_a_dear_one_rest_for_long(clock):
+    shared = pacer.Pacer()
+    paces = [pacer.Pace(shared, lambda: clock.now) for _ in range(501)]
+    for pace in paces:
+        with pace.charged():
+            clock.now += 0.005 if pace is paces[-1] else 0.00003
+    assert paces[-1].rested_at - clock.now < 0.25
+
+
 async def test_a_slow_predicate_rests_and_still_sees_the_last_change(fake, pods):
     calls = []
 

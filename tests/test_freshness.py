@@ -148,17 +148,15 @@ async def test_quiet_events_outlast_a_compaction_without_a_list(real, api, relay
 async def test_a_watch_that_replays_a_long_history_in_silence_is_no_proof(real, api, relay, new_cache, ns):
     events = await new_cache(relay.url).informer("events", namespace=ns, selector="wanted")
     await relay.go_down()
-    others = {f"/registry/events/{ns}/e{number}": json.dumps(event(f"e{number}", ns)).encode() for number in range(100)}
-    for _ in range(150):
-        await asyncio.to_thread(real.put_in_etcd, others)
-    for _ in range(3000):
-        real.put_in_etcd({key: others[key] for key in list(others)[:1]})
+    other = {f"/registry/events/{ns}/other": json.dumps(event("other", ns)).encode()}
+    await asyncio.to_thread(lambda: [real.put_in_etcd(other) for _ in range(6001)])
     wanted = event("wanted", ns)
     wanted["metadata"]["labels"] = {"wanted": ""}
     made = await api.create(wanted)
+    earlier = len(relay.requests("watch"))
     relay.heal()
     await events.wait_for_write({"kind": "EventList"})  # which only proof can end
-    assert events.list() == [made]
+    assert events.list() == [made] and int(relay.requests("watch")[earlier].query["timeoutSeconds"]) > 3
 
 
 async def test_proof_comes_from_beside_the_watch_while_probes_fail(api, relay, new_cache, new_namespace, ns, metric):

@@ -50,7 +50,6 @@ class Channel:
             if fault.reason not in ("unauthorized", "tls") or not await self._login.renew(self._setup):
                 raise
             response = await self._request(path, query, patience, accept)
-        self._login.accepted(self._setup)
         if response.headers.get("Connection", "").lower() == "close" or response.version == aiohttp.HttpVersion10:
             self.connection = None
         try:

@@ -27,12 +27,13 @@ class Listing:
     collection: Collection
     channel: Channel
     patience: float
+    large_turn: asyncio.Lock
     take: Callable[[list[Resource]], Awaitable[None]]  # it may be given an object twice
     note: Callable[[Fault], object]  # is told of each page that is asked for again
 
     async def run(self, *, paged: bool = True, may_be_old: bool = False) -> Summary:
         """Returns the last page's summary. A list that may be old comes from the server's cache and its indexes."""
-        reader, limit = PageReader(self.collection.pack), PAGE_SIZE
+        reader, limit = PageReader(self.collection.pack, self.large_turn), PAGE_SIZE
         await self._read(reader, {"limit": str(limit) if paged else "", "resourceVersion": "0" if may_be_old else ""})
         while token := reader.summary.token:
             fitting = reader.summary.objects * PAGE_BYTES // reader.summary.size or limit

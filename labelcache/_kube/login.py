@@ -20,6 +20,7 @@ from labelcache._kube.credentials import Credentials
 from labelcache._kube.faults import Fault
 
 _RENEWAL_PATIENCE = 60
+_LONGEST_BACKOFF = 30
 
 
 class Setup(NamedTuple):
@@ -50,7 +51,7 @@ class Login:
         self._loading = asyncio.Lock()
         self._loads = 0
         self._failure: Fault | None = None  # of the latest load
-        self._backoff = Backoff(ceiling=30, first=1)
+        self._backoff = Backoff(_LONGEST_BACKOFF, first=1)
         self._renew_after = -math.inf
 
     def for_child(self) -> Login:
@@ -75,10 +76,6 @@ class Login:
             raise _copy_of(self._failure)
         return self.setup is not refused
 
-    def accepted(self, setup: Setup | None) -> None:
-        if setup is self.setup:
-            self._backoff.reset()
-
     async def _load_once(self, refused: Setup | None) -> None:
         """All who ask while it is loading share the outcome."""
         loads = self._loads
@@ -90,6 +87,8 @@ class Login:
                     self._failure = _copy_of(fault)
                 self._loads += 1
                 if refused is not None:
+                    if now() > self._renew_after + _LONGEST_BACKOFF:  # the last renewal did help
+                        self._backoff.reset()
                     self._renew_after = now() + self._backoff.delay()
             if self._failure:
                 raise _copy_of(self._failure)

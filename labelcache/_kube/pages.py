@@ -7,6 +7,7 @@ import io
 import json
 import re
 from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import AsyncExitStack, aclosing
 from typing import NamedTuple
 
 import msgspec
@@ -19,6 +20,9 @@ from labelcache._objects.resource import Resource
 
 MOST_HELD = 12 * 1024 * 1024  # bytes of a response; past that, the objects that are whole are taken out of it
 SLICE_BYTES = 2 * 1024 * 1024
+
+_LARGE = 1024 * 1024
+_WORTH_KEEPING = 4 * 1024 * 1024  # for the next page
 
 
 class _ListMetadata(msgspec.Struct, rename={"version": "resourceVersion", "token": "continue"}):
@@ -52,17 +56,28 @@ class Summary(NamedTuple):
 class PageReader:
     """Reading page after page into one buffer spares the kernel from mapping megabytes afresh for each."""
 
-    def __init__(self, pack: Callable[[list[Sections]], list[Resource]]) -> None:
+    def __init__(
+        self, pack: Callable[[list[Sections]], list[Resource]], large_turn: asyncio.Lock | None = None
+    ) -> None:
+        """Readers that share `large_turn` hold only one large page between them."""
+        self._large_turn = large_turn or asyncio.Lock()
         self.summary = Summary("", None, "", 0, 0)  # of the latest page that was read to its end
         self._pack = pack
         self._buffer = io.BytesIO()
 
     async def read(self, body: Body) -> AsyncGenerator[list[Resource], None]:
         """A page's objects, a slice at a time."""
+        async with AsyncExitStack() as turn, aclosing(self._read(body, turn)) as slices:
+            async for resources in slices:
+                yield resources
+
+    async def _read(self, body: Body, turn: AsyncExitStack) -> AsyncGenerator[list[Resource], None]:
         buffer, self._buffer = self._buffer, io.BytesIO()  # after a failure, something may still point into it
         buffer.seek(0)
         objects, size, limit = 0, 0, MOST_HELD
         while chunk := await body.read():
+            if size <= _LARGE < size + len(chunk):
+                await turn.enter_async_context(self._large_turn)
             size += buffer.write(chunk)
             if buffer.tell() > limit:
                 for resources in self._take_whole_objects(buffer):
@@ -84,7 +99,8 @@ class PageReader:
             yield resources
             await asyncio.sleep(0)
         self.summary = Summary(page.metadata.version, page.metadata.token, page.kind, objects + len(items), size)
-        self._buffer = buffer
+        if size <= _WORTH_KEEPING:
+            self._buffer = buffer
 
     def _take_whole_objects(self, buffer: io.BytesIO) -> Iterator[list[Resource]]:
         """What is left in the buffer is the start of the same page, without those objects."""

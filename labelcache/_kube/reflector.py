@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -35,6 +35,10 @@ _LONGEST_HISTORY = 30  # seconds
 log = logging.getLogger("labelcache")
 
 
+class _Hurry(Exception):
+    """Ends a watch that has done nothing wrong."""
+
+
 class Reflector:
     def __init__(
         self,
@@ -57,7 +61,7 @@ class Reflector:
         self._state = SyncState(self._policy, progress, now())
         self._published = progress
         self._step: asyncio.Timeout | None = None
-        self._given_up: Fault | None = None
+        self._given_up: Exception | None = None
         self._touched: set[str] | None = None  # during an audit, the keys that the watch has changed
         self._audit_task: asyncio.Task[None] | None = None
         self._plan_changed = Wakeup()
@@ -65,10 +69,16 @@ class Reflector:
         self._spawn(self._run())
         self._spawn(self._run_beside())
 
-    def want_proof(self, moment: float) -> None:
-        """Prove soon that the sink is complete as of a moment that has passed. Callers share the requests."""
-        self._state.want_proof(moment)
-        self._plan_changed.set()
+    def want_proof(self, moment: float, *, among_many: bool = False) -> None:
+        """Prove soon that the sink is complete as of a moment that has passed. Callers share the requests.
+
+        The checks of many reflectors would queue for connections, so each of those restarts its own watch instead.
+        """
+        if not among_many:
+            self._state.want_proof(moment)
+            self._plan_changed.set()
+        elif self._state.hurry(moment):
+            self._give_up(_Hurry())
 
     async def history(
         self, namespace: str, name: str, since: str, *, metadata_only: bool
@@ -80,12 +90,15 @@ class Reflector:
         if not self._transport.has_spares:
             return
         collection = self._collection.unfiltered(namespace, name, metadata_only=metadata_only)
-        async with (
-            self._transport.spare_channel() as channel,
-            collection.watch(channel, since, _LONGEST_HISTORY, patience=GRACE) as batches,
-        ):
-            async for batch in batches:
-                yield batch.updates
+        try:
+            async with (
+                self._transport.spare_channel() as channel,
+                collection.watch(channel, since, _LONGEST_HISTORY, patience=GRACE) as batches,
+            ):
+                async for batch in batches:
+                    yield batch.updates
+        except Fault as fault:
+            raise self._counted(fault) from None
 
     def _spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         tasks = self._tasks
@@ -117,6 +130,9 @@ class Reflector:
                 try:
                     await self._apply([])  # a step that was given up may have left some work
                     await self._take_step(steps[self._state.phase](channel))
+                except _Hurry:
+                    self._state.watch_left()
+                    await channel.disconnect()
                 except Exception as error:
                     self._state.failed(self._counted(error), now())
                     await channel.disconnect()
@@ -132,10 +148,10 @@ class Reflector:
         finally:
             self._step = None
 
-    def _give_up(self, fault: Fault) -> None:
+    def _give_up(self, why: Exception) -> None:
         """Make the probe or the watch fail. If it has just ended, the next round finds out for itself."""
         if self._step and not self._given_up:
-            self._given_up = fault
+            self._given_up = why
             self._step.reschedule(0)
 
     async def _find(self, _: Channel) -> None:
@@ -173,7 +189,7 @@ class Reflector:
             staging.add(resources)
             sink.metrics.count("listed_objects", amount=len(resources))
 
-        listing = Listing(collection, channel, self._policy.watch_timeout + GRACE, take, note)
+        listing = Listing(collection, channel, self._policy.watch_timeout + GRACE, sink.large_page_turn, take, note)
         try:
             staging = sink.stage(collection.namespace)
             return staging, await listing.run(may_be_old=may_be_old)
@@ -190,9 +206,10 @@ class Reflector:
         self._publish()
 
     async def _probe(self, channel: Channel) -> None:
-        if self._state.begin_probe(now()):
-            delivers = await self._test_delivery(channel)
-            self._state.probed(await self._collection.probe(channel, GRACE), channel.connection, delivers=delivers)
+        async with nullcontext() if channel.is_connected else self._transport.connect_turns:
+            if self._state.begin_probe(now()):
+                delivers = await self._test_delivery(channel)
+                self._state.probed(await self._collection.probe(channel, GRACE), channel.connection, delivers=delivers)
 
     async def _test_delivery(self, channel: Channel) -> bool:
         """Whether a watch that is silent and does not end can be believed."""
@@ -294,26 +311,33 @@ class Reflector:
             state.check_watched(check, now())
 
     async def _audit(self) -> None:
-        """List, and compare. A difference counts only if no event explains it, so the watch need not pause."""
-        touched: set[str] = set()
+        # Before 1.31, a list with selectors that may not be old has the server read all of etcd's objects.
+        may_be_old = self._collection.filtered
         try:
-            async with self._transport.audit_turn, self._transport.spare_channel() as channel:
-                await self._transport.wait_for_turn_to_list()
-                self._sink.metrics.count("relists", "periodic")
-                self._touched = touched
-                # Before 1.31, a list with selectors that may not be old has the server read all of etcd's objects.
-                staging, _ = await self._compare(channel, self._counted, may_be_old=self._collection.filtered)
-            differing = {state_in(update).key for update in staging.differences()}
-            del staging
-            if differing - touched:  # the events that explain it may be on their way
-                self.want_proof(listed := now())
-                await until(lambda: self._published.as_of >= listed, self._plan_changed)
-            if differing - touched:
+            differs = await self._list_differs(may_be_old)
+            if differs and may_be_old:  # that server may only have been behind
+                await asyncio.sleep(GRACE)
+                differs = await self._list_differs(may_be_old)
+            if differs:
                 self._give_up(self._state.drifted())
         except Fault as fault:
             self._state.audit_failed(self._counted(fault), now())
         self._touched = self._audit_task = None
         self._plan_changed.set()
+
+    async def _list_differs(self, may_be_old: bool) -> bool:
+        """A difference counts only if no event explains it, so the watch need not pause."""
+        touched: set[str] = set()
+        async with self._transport.audit_turn, self._transport.spare_channel() as channel:
+            await self._transport.wait_for_turn_to_list()
+            self._sink.metrics.count("relists", "periodic")
+            self._touched = touched
+            staging, _ = await self._compare(channel, self._counted, may_be_old=may_be_old)
+        differing = {state_in(update).key for update in staging.differences()}
+        if differing - touched:  # the events that explain it may be on their way
+            self.want_proof(listed := now())
+            await until(lambda: self._published.as_of >= listed, self._plan_changed)
+        return bool(differing - touched)
 
     def _stop_audit(self) -> None:
         if self._audit_task:

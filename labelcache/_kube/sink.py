@@ -31,6 +31,7 @@ class Sink(Protocol):
 
     metrics: Metrics
     list_turns: asyncio.Semaphore
+    large_page_turn: asyncio.Lock
 
     def stage(self, namespace: str | None) -> Staging: ...
 

@@ -70,6 +70,7 @@ class SyncState:
         self._interrupted_at = now if start.version else None
         self._made_headway = False  # since the last failure
         self._probe_after = -math.inf
+        self._hurry_for = -math.inf  # the moment that the main line itself is to prove soon
         self._must_list = start.must_list
         self._should_list: str | None = None  # why a list would help, although a watch could resume
         self._list_started = -math.inf
@@ -132,6 +133,7 @@ class SyncState:
         if self._round.server_version:  # then the end of this watch brings proof, which may be needed soon
             time_left = self._proof.as_of + self._policy.max_staleness - now
             wanted = min(wanted, self._catch_up.watch_seconds, time_left / 2)
+            wanted = 1 if self._hurry_for > self._proof.as_of else wanted
         self._begin_watch(self._round, wanted, now)
         return self._proof.version, self._round.seconds
 
@@ -159,6 +161,14 @@ class SyncState:
                 raise Fault("behind", "the watch has not caught up with the server")
             self._catch_up.went_well()
         self._backoff.reset()
+        self._choose_phase()
+
+    def hurry(self, moment: float) -> bool:
+        """Prove a moment with a short round of the main line. Returns whether to leave the watch for that."""
+        self._hurry_for = max(self._hurry_for, moment)
+        return self._is_watching() and self._round.seconds > 1 and self._round.watch_sent < moment
+
+    def watch_left(self) -> None:
         self._choose_phase()
 
     # Any phase

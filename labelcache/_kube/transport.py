@@ -18,6 +18,7 @@ SPARE_CHANNELS = 6  # for all that is not a reflector's main line: discovery, ch
 LISTS_A_SECOND = 50
 LISTS_AT_ONCE = 100  # that may begin together, after a quiet spell
 
+_CONNECTING_AT_ONCE = 32  # a thousand handshakes at once would all time out
 _LEFT_TO_THE_PROGRAM = 8  # descriptors
 
 
@@ -27,6 +28,7 @@ class Transport:
     def __init__(self, login: Login) -> None:
         self.login = login
         self.audit_turn = asyncio.Lock()
+        self.connect_turns = asyncio.Semaphore(_CONNECTING_AT_ONCE)
         self._channels: set[Channel] = set()
         self._idle: list[Channel] = []
         self._spares = asyncio.Semaphore(SPARE_CHANNELS)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
+from labelcache._backoff import Backoff
+from labelcache._clock import now
 from labelcache._kube.faults import Fault
 from labelcache._kube.reflector import Reflector
 from labelcache._kube.versions import has_reached, precedes
@@ -31,22 +34,37 @@ class Replay:
         self._answered = answered
         self._task: asyncio.Task[None] | None = None
         self._linger: asyncio.TimerHandle | None = None
+        self._backoff = Backoff(ceiling=30, first=1)
+        self._not_before = -math.inf
         self._namespace = self._name = self._since = ""
         self._questions: dict[str, list[Followed]] = {}  # by name
         self._forget()
 
-    def ask(self, followed: Followed, since: str) -> None:
-        """`since` is a version from before the write, which the first watch has passed. There may be no answer."""
+    def ask(self, followed: Followed, since: str, long_ago: Callable[[], str]) -> None:
+        """There may be no answer. `since` is a version from before the write, which the first watch has passed.
+
+        If that is too far back, it starts again from `long_ago()`, so that it need not do so for the next as well.
+        """
         write = followed.write
         if self._task is None or self._task.done():
+            if now() < self._not_before:
+                return
             self._namespace, self._name, self._since, self._questions = write.namespace, write.name, since, {}
             self._start()
-        elif self._namespace not in ("", write.namespace) or self._name not in ("", write.name):
-            self._namespace = self._namespace if self._namespace == write.namespace else ""
+        elif self._namespace not in ("", write.namespace):
+            if self._table.scope.field_selector:  # as on a node: it would be every whole pod in the cluster
+                return
+            self._namespace = self._name = ""
+            self._start()
+        elif self._name not in ("", write.name):
             self._name = ""
             self._start()
-        if not self._has_begun and precedes(since, self._since):
-            self._since = since
+        if write.removed_uid and precedes(since, self._since):
+            if not self._has_begun:
+                self._since = since
+            elif (earlier := long_ago()) and has_reached(since, earlier):
+                self._since = earlier
+                self._start()
         if not self._answer(followed):
             self._questions.setdefault(write.name, []).append(followed)
         if self._linger:
@@ -74,12 +92,17 @@ class Replay:
         self._has_begun = True
         needs_no_body = not self._table.scope.field_selector
         history = self._reflector.history(self._namespace, self._name, self._since, metadata_only=needs_no_body)
-        with suppress(Fault):
+        retry_after = 0.0
+        try:
             async with aclosing(history):
                 async for updates in history:
                     for update in updates:
                         self._take(update)
+                    self._backoff.reset()
                     self._answered()
+        except Fault as fault:
+            retry_after = fault.retry_after
+        self._not_before = now() + self._backoff.delay(retry_after)
 
     def _take(self, update: Update) -> None:
         state = state_in(update)

@@ -105,6 +105,7 @@ class SharedInformer:
     def _start(self, link: Link) -> None:
         self.host = link.transport.login.host
         self.list_turns = asyncio.Semaphore(_LISTS_AT_ONCE)
+        self.large_page_turn = asyncio.Lock()
         self._tasks = Tasks(link.tasks)
         scope, reflectors = self.table.scope, {}
         for namespace in self.freshness.concerned(EVERYTHING):

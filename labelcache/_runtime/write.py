@@ -33,6 +33,7 @@ class Write:
     namespace: str = ""
     version: str = ""
     removed_uid: str = ""
+    last_version: str = ""  # of a removed object: nothing but its removal comes after that
     body: dict[str, Any] | None = None
     exists: bool = False  # nothing was written, but the server said that this object is there
 
@@ -55,7 +56,7 @@ class Write:
         # Taking off the last finalizer deletes the object, but is answered with its previous version.
         held_back = metadata.get("finalizers") or metadata.get("deletionGracePeriodSeconds")
         if metadata.get("deletionTimestamp") and not held_back and not (body.get("spec") or {}).get("finalizers"):
-            return cls(name, namespace, removed_uid=metadata.get("uid") or "")
+            return cls(name, namespace, removed_uid=metadata.get("uid") or "", last_version=version)
         return cls(name, namespace, version, body=body if name and "resourceVersion" in metadata else None)
 
     @classmethod

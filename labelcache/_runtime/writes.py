@@ -12,6 +12,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
 from labelcache._clock import now
@@ -22,7 +23,8 @@ from labelcache._objects.resource import Deleted, Resource, Update, state_in
 from labelcache._runtime.freshness import Freshness, Namespace
 from labelcache._runtime.replay import Replay
 from labelcache._runtime.write import Followed, Write
-from labelcache._selectors.requirement import Terms
+from labelcache._selectors.requirement import Terms, namespaces_within
+from labelcache._selectors.selector import selector_from
 from labelcache._store.contents import Contents
 from labelcache._store.table import Table
 from labelcache._tasks import Tasks
@@ -33,6 +35,9 @@ V = TypeVar("V")
 
 _USUAL_LAG = 0.05
 _PATIENCE_WITH_A_REPLAY = 0.25  # seconds, after which proof is asked for as well
+_PATIENCE_AFTER_A_REFUSAL = 1.0  # a controller that keeps creating the object would outdate the proof at once
+_SERVER_REMEMBERS = 60  # seconds of history
+_FEW_REFLECTORS = 3
 _REMEMBERED = 10_000  # removals, and opaque versions
 _MOST_NOTED = 1000
 
@@ -42,6 +47,7 @@ class _Removal(NamedTuple):
 
     namespace: str
     after_version: str  # "" if a list showed it
+    moment: float
 
 
 class WriteTracker:
@@ -57,8 +63,7 @@ class WriteTracker:
         self._removals: OrderedDict[str, _Removal] = OrderedDict()  # the latest, by uid
         self._opaque_versions: OrderedDict[tuple[str, str], None] = OrderedDict()  # the latest, each with its key
         self._waiting: dict[str, set[Followed]] = {}  # by name, so that an event wakes only its own waiters
-        self._noted: list[Followed] = []  # made through `wrap`, oldest first
-        self._existing: dict[str, Followed] = {}  # by key: noted as existing, and held for now
+        self._noted: dict[object, Followed] = {}  # made through `wrap`
         self._progressed = Wakeup()
 
     # What the reflectors report
@@ -66,9 +71,9 @@ class WriteTracker:
     def note_updates(self, updates: list[Update], after_version: str) -> None:
         for update in updates:
             if type(update) is Deleted:
-                _remember(self._removals, update.final.uid, _Removal(update.final.namespace or "", after_version))
-                if self._existing and (followed := self._existing.pop(update.final.key, None)):
-                    self._noted.append(followed)  # what was held may have been an earlier object of that name
+                _remember(
+                    self._removals, update.final.uid, _Removal(update.final.namespace or "", after_version, now())
+                )
         if after_version and not is_number(after_version):
             for state in map(state_in, updates):
                 _remember(self._opaque_versions, (state.key, state.resource_version), None)
@@ -113,18 +118,22 @@ class WriteTracker:
                 return True
         if all(self._is_past(each, followed) for each in self._freshness.concerned(followed.terms)):
             return True
-        if not write.version and not write.exists:
+        if not write.version:
             return False
         if (write.key, write.version) in self._opaque_versions:
             return True
         held = self._held(write.key)
-        return held is not None and (write.exists or held.resource_version == write.version)
+        return held is not None and held.resource_version == write.version
 
     # For wrap
 
     def note(self, write: Write) -> None:
         """It is followed up, which can take a request, only once a list depends on it."""
-        self._noted.append(self._locate(write))
+        followed = self._locate(write)
+        key = ("exists", write.key) if write.exists else followed
+        if earlier := self._noted.get(key):
+            earlier.stop_asking()
+        self._noted[key] = followed
         if len(self._noted) > 2 * _MOST_NOTED:
             self._thin_out()
 
@@ -132,12 +141,12 @@ class WriteTracker:
         """Returns whether it did. It waits only for a moment: past that, the server is the quicker way."""
         if not self._noted:
             return True
-        asked, called = set(self._freshness.concerned(terms)), now()
+        asked = namespaces_within(terms, {each.write.namespace for each in self._noted.values()}) | {""}
+        concerning = {key: each for key, each in self._noted.items() if each.write.namespace in asked}
+        self._forget_seen(concerning)
 
         def unseen() -> list[Followed]:
-            self._thin_out()
-            earlier = (each for each in self._noted if each.moment <= called or not each.write.name)
-            return [each for each in earlier if asked.intersection(self._freshness.concerned(each.terms))]
+            return [each for each in concerning.values() if not self.has_seen(each) and not self._gives(terms, each)]
 
         awaited = unseen()
         if not awaited:
@@ -148,21 +157,24 @@ class WriteTracker:
         await until(lambda: now() >= deadline or not unseen(), self._progressed, look_again=lambda: deadline)
         return not unseen()
 
+    def _gives(self, terms: Terms, followed: Followed) -> bool:
+        """Whether a list has the object that was said to exist. If not, what is held may be an earlier state of it."""
+        held = self._held(followed.write.key) if followed.write.exists else None
+        return held is not None and selector_from(terms).matches(held)
+
+    def _forget_seen(self, noted: dict[object, Followed]) -> None:
+        for key in [key for key, each in noted.items() if self.has_seen(each)]:
+            noted.pop(key).stop_asking()
+            self._noted.pop(key, None)
+
     def _thin_out(self) -> None:
-        noted, self._noted = self._noted, []
-        for each in noted:
-            if not self.has_seen(each):
-                self._noted.append(each)
-                continue
-            each.stop_asking()
-            if each.write.exists and self._held(each.write.key):
-                each.last_resort, each.needs_asking = None, True
-                self._existing[each.write.key] = each
+        self._forget_seen(self._noted)
         if len(self._noted) > _MOST_NOTED:  # one wait for each watch then stands in for them all
-            namespaces = {namespace for each in self._noted for namespace in self._freshness.concerned(each.terms)}
-            for each in self._noted:
+            noted = self._noted.values()
+            namespaces = {namespace for each in noted for namespace in self._freshness.concerned(each.terms)}
+            for each in noted:
                 each.stop_asking()
-            self._noted = [Followed(Write(namespace=namespace or "")) for namespace in namespaces]
+            self._noted = {namespace: Followed(Write(namespace=namespace or "")) for namespace in namespaces}
 
     # What can be told without asking
 
@@ -171,7 +183,11 @@ class WriteTracker:
         if progress.as_of >= followed.moment and not followed.makes_an_event:
             return True
         # After a broken connection, a higher version proves nothing until a probe has ruled out a restored etcd.
-        return not progress.interrupted and has_reached(progress.version, followed.needed_version)
+        if progress.interrupted:
+            return False
+        if has_reached(progress.version, followed.write.last_version) and not self._holds_uid(followed.write):
+            return True
+        return has_reached(progress.version, followed.needed_version)
 
     def _locate(self, write: Write) -> Followed:
         if not write.removed_uid:
@@ -204,31 +220,38 @@ class WriteTracker:
         if will_show or followed.last_resort or not followed.needs_asking:
             return
         concerned = list(self._freshness.concerned(followed.terms))
-        since = self._replay_from(concerned[0], followed.write) if len(concerned) == 1 else None
+        since = self._replay_from(concerned[0], followed) if len(concerned) == 1 else None
 
         def want_proof() -> None:
             if not self.has_seen(followed):
                 for namespace in concerned:
-                    self._reflectors[namespace].want_proof(followed.moment)
+                    self._reflectors[namespace].want_proof(followed.moment, among_many=len(concerned) > _FEW_REFLECTORS)
 
         delay = _PATIENCE_WITH_A_REPLAY if since else _USUAL_LAG  # in which the watch often settles it by itself
+        delay = _PATIENCE_AFTER_A_REFUSAL if followed.write.exists else delay
         followed.last_resort = asyncio.get_running_loop().call_later(delay, want_proof)
         if since:
             (namespace,) = concerned
             if namespace not in self._replays:
                 replay = Replay(self._reflectors[namespace], self._table, self._tasks, self._progressed.set)
                 self._replays[namespace] = replay
-            self._replays[namespace].ask(followed, since)
+            self._replays[namespace].ask(followed, since, self._before_recent_removals)
 
-    def _replay_from(self, namespace: Namespace, write: Write) -> str | None:
-        """None where a replay cannot help."""
-        progress = self._freshness.progress(namespace)
+    def _replay_from(self, namespace: Namespace, followed: Followed) -> str | None:
+        """None where a replay cannot help, or is unlikely to be needed."""
+        write, progress = followed.write, self._freshness.progress(namespace)
+        if followed.was_held and write.last_version:
+            return None
         if not self._table.scope.filtered or not write.name or not (write.removed_uid or is_number(write.version)):
             return None
         if progress.interrupted or progress.must_list or not is_number(progress.version):
             return None
         removal = self._removals.get(write.removed_uid)
         return removal.after_version if removal else progress.version
+
+    def _before_recent_removals(self) -> str:
+        recent = takewhile(lambda each: each.moment > now() - _SERVER_REMEMBERS, reversed(self._removals.values()))
+        return min((each.after_version for each in recent if is_number(each.after_version)), key=int, default="")
 
 
 def _remember(latest: OrderedDict[K, V], key: K, value: V) -> None:
