@@ -6,13 +6,14 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 
 from labelcache._backoff import Backoff
 from labelcache._kube.channel import Channel
 from labelcache._kube.collection import Collection
 from labelcache._kube.faults import Fault
 from labelcache._kube.pages import PageReader, Summary
-from labelcache._objects.resource import Resource
+from labelcache._kube.sink import Sink, Staging, apply_in_slices
 
 PAGE_SIZE = 500
 PAGE_BYTES = 8 * 1024 * 1024  # what later pages aim at; the server has to hold a page too
@@ -25,38 +26,50 @@ _PASSES = {"throttled", "server_error", "disconnected", "timeout", "unreachable"
 @dataclass(frozen=True)
 class Listing:
     collection: Collection
-    channel: Channel
+    sink: Sink
     patience: float
-    large_turn: asyncio.Lock
-    take: Callable[[list[Resource]], Awaitable[None]]  # it may be given an object twice
     note: Callable[[Fault], object]  # is told of each page that is asked for again
 
-    async def run(self, *, paged: bool = True, may_be_old: bool = False) -> Summary:
-        """Returns the last page's summary. A list that may be old comes from the server's cache and its indexes."""
-        reader, limit = PageReader(self.collection.pack, self.large_turn), PAGE_SIZE
-        await self._read(reader, {"limit": str(limit) if paged else "", "resourceVersion": "0" if may_be_old else ""})
+    async def compare(self, channel: Channel, *, may_be_old: bool = False) -> tuple[Staging, Summary]:
+        """Returns the last page's summary too. A list that may be old comes from the server's cache and its indexes."""
+        try:
+            return await self._pages(channel, {"limit": str(PAGE_SIZE), "resourceVersion": "0" if may_be_old else ""})
+        except Fault as fault:
+            if fault.reason != "expired":
+                raise
+        # The continue token expired. Going on would mix two states; one request cannot be overtaken.
+        self.sink.metrics.count("errors", "continue_expired")
+        return await self._pages(channel, {})
+
+    async def _pages(self, channel: Channel, first_query: dict[str, str]) -> tuple[Staging, Summary]:
+        reader = PageReader(self.collection.pack, self.sink.large_page_turn)
+        staging, limit = self.sink.stage(self.collection.namespace), PAGE_SIZE
+
+        async def read(query: dict[str, str]) -> None:
+            async with aclosing(self.collection.page(channel, reader, query, self.patience)) as slices:
+                async for resources in slices:
+                    await apply_in_slices(self.sink, [])  # comparing would hurry another namespace's relist
+                    staging.add(resources)
+                    self.sink.metrics.count("listed_objects", amount=len(resources))
+
+        await read(first_query)
         while token := reader.summary.token:
             fitting = reader.summary.objects * PAGE_BYTES // reader.summary.size or limit
             limit = min(PAGE_SIZE, 4 * limit, max(fitting, _SMALLEST_PAGE))
-            await self._read_patiently(reader, {"limit": str(limit), "continue": token})
-        return reader.summary
+            await self._patiently(channel, partial(read, {"limit": str(limit), "continue": token}))
+        return staging, reader.summary
 
-    async def _read_patiently(self, reader: PageReader, query: dict[str, str]) -> None:
-        """A token can be used again, and gives the same objects."""
+    async def _patiently(self, channel: Channel, read: Callable[[], Awaitable[None]]) -> None:
+        """A token can be used again. It gives the same objects, and staging one twice does no harm."""
         backoff = Backoff(ceiling=5)
         for _ in range(_TRIES_A_PAGE - 1):
             try:
-                return await self._read(reader, query)
+                return await read()
             except Fault as fault:
                 if fault.reason not in _PASSES:
                     raise
                 self.note(fault)
                 delay = backoff.delay(fault.retry_after)
-            await self.channel.disconnect()
+            await channel.disconnect()
             await asyncio.sleep(delay)
-        return await self._read(reader, query)
-
-    async def _read(self, reader: PageReader, query: dict[str, str]) -> None:
-        async with aclosing(self.collection.page(self.channel, reader, query, self.patience)) as slices:
-            async for resources in slices:
-                await self.take(resources)
+        return await read()

@@ -13,19 +13,19 @@ from msgspec import structs
 
 from labelcache._clock import now
 from labelcache._errors import origin
+from labelcache._kube.audit import Audit
 from labelcache._kube.channel import Channel
 from labelcache._kube.collection import Collection
 from labelcache._kube.discovery import Discovery, UnknownResource
 from labelcache._kube.faults import Fault, Overrun
 from labelcache._kube.listing import Listing
-from labelcache._kube.pages import Summary
 from labelcache._kube.policy import GRACE, Policy
 from labelcache._kube.proof import Round
-from labelcache._kube.sink import ListForm, Sink, Staging
+from labelcache._kube.sink import ListForm, Sink, apply_in_slices
 from labelcache._kube.stream import Batches
 from labelcache._kube.sync_state import Phase, Progress, SyncState
 from labelcache._kube.transport import Transport
-from labelcache._objects.resource import Resource, Update, state_in
+from labelcache._objects.resource import Update, state_in
 from labelcache._tasks import Tasks
 from labelcache._wakeup import Wakeup, until
 
@@ -62,7 +62,7 @@ class Reflector:
         self._published = progress
         self._step: asyncio.Timeout | None = None
         self._given_up: Exception | None = None
-        self._touched: set[str] | None = None  # during an audit, the keys that the watch has changed
+        self._audit: Audit | None = None
         self._audit_task: asyncio.Task[None] | None = None
         self._plan_changed = Wakeup()
         self._tasks = Tasks(self._all_tasks)
@@ -128,7 +128,7 @@ class Reflector:
             while True:
                 await asyncio.sleep(max(0, self._state.resume_at - now()))
                 try:
-                    await self._apply([])  # a step that was given up may have left some work
+                    await apply_in_slices(self._sink, [])  # a step that was given up may have left some work
                     await self._take_step(steps[self._state.phase](channel))
                 except _Hurry:
                     self._state.watch_left()
@@ -162,7 +162,7 @@ class Reflector:
             served = await self._discovery.resolve_again(collection.served)
         except UnknownResource as unknown:
             if unknown.conclusive:
-                await self._apply(self._sink.stage(collection.namespace).differences())
+                await apply_in_slices(self._sink, self._sink.stage(collection.namespace).differences())
             raise
         self._collection = replace(collection, served=served)
         self._state.found()
@@ -173,33 +173,14 @@ class Reflector:
         async with sink.list_turns:
             await self._transport.wait_for_turn_to_list()
             sink.metrics.count("relists", state.begin_list(now()))
-            staging, summary = await self._compare(channel, self._note_page_fault)
+            staging, summary = await self._listing(self._note_page_fault).compare(channel)
         # Built-in kinds leave an empty token out.
         sink.describe(self._collection.served.type, ListForm(summary.kind, is_custom=summary.token == ""))
-        await self._apply(staging.differences())
+        await apply_in_slices(self._sink, staging.differences())
         state.listed(summary.version, now())
 
-    async def _compare(
-        self, channel: Channel, note: Callable[[Fault], object], *, may_be_old: bool = False
-    ) -> tuple[Staging, Summary]:
-        collection, sink = self._collection, self._sink
-
-        async def take(resources: list[Resource]) -> None:
-            await self._apply([])  # comparing is a read, and would hurry another namespace's relist
-            staging.add(resources)
-            sink.metrics.count("listed_objects", amount=len(resources))
-
-        listing = Listing(collection, channel, self._policy.watch_timeout + GRACE, sink.large_page_turn, take, note)
-        try:
-            staging = sink.stage(collection.namespace)
-            return staging, await listing.run(may_be_old=may_be_old)
-        except Fault as fault:
-            if fault.reason != "expired":
-                raise
-        # The continue token expired. Going on would mix two states; one request cannot be overtaken.
-        sink.metrics.count("errors", "continue_expired")
-        staging = sink.stage(collection.namespace)
-        return staging, await listing.run(paged=False)
+    def _listing(self, note: Callable[[Fault], object]) -> Listing:
+        return Listing(self._collection, self._sink, self._policy.watch_timeout + GRACE, note)
 
     def _note_page_fault(self, fault: Fault) -> None:
         self._state.page_failed(self._counted(fault), now())
@@ -235,13 +216,13 @@ class Reflector:
                 async for updates, reached, counts in batches:
                     for kind, count in counts.items():
                         sink.metrics.count("events", kind.lower(), amount=count)
-                    if self._touched is not None:
-                        self._touched.update(state_in(update).key for update in updates)
+                    if self._audit:
+                        self._audit.note(updates)
                     work_left = sink.apply(updates, self._published.version)
                     state.advanced(reached, bool(updates), now())
                     self._publish()
                     if work_left:
-                        await self._apply([])
+                        await apply_in_slices(self._sink, [])
         except Overrun as overrun:
             state.watch_ended(now(), overrun)
         else:
@@ -250,11 +231,6 @@ class Reflector:
     def _open_watch(self, channel: Channel, version: str, seconds: int) -> AbstractAsyncContextManager[Batches]:
         habits = self._state.habits
         return self._collection.watch(channel, version, seconds, patience=habits.patience(seconds), grace=habits.grace)
-
-    async def _apply(self, updates: list[Update]) -> None:
-        while self._sink.apply(updates):
-            updates = []
-            await asyncio.sleep(0)
 
     # Beside it: checks and audits
 
@@ -270,7 +246,7 @@ class Reflector:
                 self._give_up(state.outrun())
             elif now() >= state.audit_due():
                 state.begin_audit(now())
-                self._audit_task = self._audit_task or self._spawn(self._audit())
+                self._audit_task = self._audit_task or self._spawn(self._run_audit())
             else:
                 state.plan_check(now())
                 self._spawn(self._check())
@@ -310,39 +286,24 @@ class Reflector:
         else:
             state.check_watched(check, now())
 
-    async def _audit(self) -> None:
-        # Before 1.31, a list with selectors that may not be old has the server read all of etcd's objects.
-        may_be_old = self._collection.filtered
+    async def _run_audit(self) -> None:
+        self._audit = Audit(self._listing(self._counted), self._transport, self._catch_up)
         try:
-            differs = await self._list_differs(may_be_old)
-            if differs and may_be_old:  # that server may only have been behind
-                await asyncio.sleep(GRACE)
-                differs = await self._list_differs(may_be_old)
-            if differs:
+            if await self._audit.finds_drift():
                 self._give_up(self._state.drifted())
         except Fault as fault:
             self._state.audit_failed(self._counted(fault), now())
-        self._touched = self._audit_task = None
+        self._audit = self._audit_task = None
         self._plan_changed.set()
 
-    async def _list_differs(self, may_be_old: bool) -> bool:
-        """A difference counts only if no event explains it, so the watch need not pause."""
-        touched: set[str] = set()
-        async with self._transport.audit_turn, self._transport.spare_channel() as channel:
-            await self._transport.wait_for_turn_to_list()
-            self._sink.metrics.count("relists", "periodic")
-            self._touched = touched
-            staging, _ = await self._compare(channel, self._counted, may_be_old=may_be_old)
-        differing = {state_in(update).key for update in staging.differences()}
-        if differing - touched:  # the events that explain it may be on their way
-            self.want_proof(listed := now())
-            await until(lambda: self._published.as_of >= listed, self._plan_changed)
-        return bool(differing - touched)
+    async def _catch_up(self) -> None:
+        self.want_proof(moment := now())
+        await until(lambda: self._published.as_of >= moment, self._plan_changed)
 
     def _stop_audit(self) -> None:
         if self._audit_task:
             self._audit_task.cancel()
-        self._touched = self._audit_task = None
+        self._audit = self._audit_task = None
 
     # Reporting
 

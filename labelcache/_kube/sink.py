@@ -44,3 +44,10 @@ class Sink(Protocol):
         """How the resource was served in the latest list."""
 
     def publish(self, namespace: str | None, progress: Progress) -> None: ...
+
+
+async def apply_in_slices(sink: Sink, updates: list[Update]) -> None:
+    """With no updates, it finishes the work that others have left."""
+    while sink.apply(updates):
+        updates = []
+        await asyncio.sleep(0)
