@@ -140,6 +140,7 @@ TEXTS = ["".join(letters) for length in range(5) for letters in itertools.produc
 
 @settings(max_examples=150)
 @given(st.lists(st.text("ab/*?", max_size=6), min_size=1, max_size=3), st.booleans())
+@pytest.mark.slow
 def test_globs_through_the_index_equal_a_naive_matcher(globs, negated):
     store = Store(pod(f"p{n:03}", labels={"k": text, "few": str(n % 9)}) for n, text in enumerate(TEXTS[:60]))
     selector = expression("labels/k", "MatchesNone" if negated else "MatchesAny", *globs)

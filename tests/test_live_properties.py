@@ -1,5 +1,6 @@
 """Views, sums, replayed events and reverse lookup stay equal to a plain scan, through writes and relists."""
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -125,5 +126,5 @@ class LiveQueriesEqualScan(RuleBasedStateMachine):
         check_index(self.pods)
 
 
-TestLiveQueriesEqualScan = LiveQueriesEqualScan.TestCase
+TestLiveQueriesEqualScan = pytest.mark.slow(LiveQueriesEqualScan.TestCase)
 TestLiveQueriesEqualScan.settings = settings(max_examples=120, stateful_step_count=30)

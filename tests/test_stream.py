@@ -42,6 +42,7 @@ def event(kind="ADDED", **metadata):
     return json.dumps({"type": kind, "object": {"metadata": metadata, "data": "x" * 80}}).encode()
 
 
+@pytest.mark.slow
 @settings(max_examples=1500)
 @given(st.sampled_from(["ADDED", "BOOKMARK", "ERROR"]), st.integers(0, 120), st.integers(0, 8), st.binary(max_size=4))
 async def test_a_damaged_event_is_delivered_or_is_our_fault(kind, at, cut, junk):
