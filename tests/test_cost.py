@@ -241,6 +241,14 @@ async def test_a_nodes_informer_never_watches_every_pod(api, relay, new_cache, n
     assert all("fieldSelector" in each.query for each in relay.requests("watch"))
 
 
+async def test_deletions_that_name_no_namespace_do_not_widen_a_replay_to_the_cluster(api, relay, new_cache, ns):
+    made = [await api.create(secret(name, ns)) for name in "ab"]
+    secrets = await new_cache(relay.url).informer("secrets", fields="type=example.com/none")
+    for each in made:
+        await secrets.wait_for_write(await api.delete(each))
+    assert all("fieldSelector" in each.query for each in relay.requests("watch"))
+
+
 async def test_an_audit_from_a_server_that_is_behind_is_no_drift(api, relay, new_cache, ns, metric, caplog):
     old = await api.request("GET", f"/api/v1/namespaces/{ns}/secrets")
     await api.create(secret("s", ns))

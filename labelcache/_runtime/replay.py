@@ -51,13 +51,12 @@ class Replay:
                 return
             self._namespace, self._name, self._since, self._questions = write.namespace, write.name, since, {}
             self._start()
-        elif self._namespace not in ("", write.namespace):
-            if self._table.scope.field_selector:  # as on a node: it would be every whole pod in the cluster
-                return
-            self._namespace = self._name = ""
-            self._start()
-        elif self._name not in ("", write.name):
-            self._name = ""
+        elif self._namespace not in ("", write.namespace) or self._name not in ("", write.name):
+            scope = self._table.scope
+            namespace = self._namespace if self._namespace == write.namespace else ""
+            if scope.field_selector and not namespace and scope.namespaces is None:
+                return  # as on a node: it would be every whole object in the cluster
+            self._namespace, self._name = namespace, ""
             self._start()
         if write.removed_uid and precedes(since, self._since):
             if not self._has_begun:
