@@ -21,12 +21,18 @@ class ObjectError(LabelCacheError, ValueError):
     """An object is malformed, or an index or sum could not be computed for it."""
 
 
-class SyncError(LabelCacheError):
-    """An informer could not be started."""
+class _WithReason(Exception):
+    def __init__(self, *arguments: object, reason: str = "internal") -> None:
+        super().__init__(*arguments)
+        self.reason = reason
 
 
-class StaleError(LabelCacheError):
-    """The cache cannot vouch for an answer: it may be too old, or it is closed."""
+class SyncError(_WithReason, LabelCacheError):
+    """An informer could not be started. `reason` is one of the words that label `labelcache_errors_total`."""
+
+
+class StaleError(_WithReason, LabelCacheError):
+    """The cache cannot vouch for an answer: it may be too old, or it is closed. `reason` is as for `SyncError`."""
 
 
 class ScopeError(LabelCacheError):

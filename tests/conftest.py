@@ -43,6 +43,7 @@ def no_ambient_cluster(monkeypatch, tmp_path):
     """No test may find the developer's own cluster."""
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    monkeypatch.delenv("KUBERNETES_MASTER", raising=False)
 
 
 @pytest.fixture(scope="session")

@@ -205,14 +205,13 @@ async def test_a_callers_headers_are_used(api, client, new_cache, ns):
         await new_cache(client=client).informer("pods", namespace=ns)
 
 
-@pytest.mark.filterwarnings("ignore:kube_config_path")  # pytest drops the filter that labelcache sets on import
 async def test_in_a_pod_it_uses_the_service_account(real, ns, tmp_path, monkeypatch):
     (tmp_path / "token").write_text(ADMIN)
     monkeypatch.delenv("KUBECONFIG")
+    monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", real.url.rpartition(":")[2])
     for name, value in (
-        ("KUBE_CONFIG_DEFAULT_LOCATION", tmp_path / "absent"),
         ("incluster_config.SERVICE_TOKEN_FILENAME", tmp_path / "token"),
         ("incluster_config.SERVICE_CERT_FILENAME", real.ca),
     ):

@@ -262,8 +262,10 @@ async def test_informers_share_each_renewal_and_back_off(real, relay, new_cache,
     runs, version = tmp_path / "runs", "client.authentication.k8s.io/v1"
     answer = {"apiVersion": version, "kind": "ExecCredential", "status": {"token": next(iter(real.tokens))}}
     plugin = f"import time; print(time.monotonic(), file=open({str(runs)!r}, 'a')); print({json.dumps(answer)!r})"
-    user = {"exec": {"apiVersion": version, "command": sys.executable, "args": ["-c", plugin]}}
-    cache = new_cache(kubeconfig=real.kubeconfig(tmp_path / "config", url=relay.url, **user))
+    user = {
+        "exec": {"apiVersion": version, "interactiveMode": "Never", "command": sys.executable, "args": ["-c", plugin]}
+    }
+    cache = new_cache(kubeconfig=real.kubeconfig(tmp_path / "config", url=relay.secure_url, **user))
     await asyncio.gather(*(cache.informer("secrets", namespace=ns, selector=f"!k{number}") for number in range(50)))
     assert len(runs.read_text().split()) == 1
     relay.inject("watch probe list", status(401), math.inf)
@@ -308,7 +310,7 @@ async def test_a_thousand_namespaces_within_the_usual_limit_of_descriptors(real)
 
 
 async def test_a_limit_that_cannot_hold_the_watches_is_refused_at_once(real, relay, tmp_path):
-    refusal = await in_a_process(MANY_NAMESPACES, real.kubeconfig(tmp_path / "config", url=relay.url), 256, 250)
+    refusal = await in_a_process(MANY_NAMESPACES, real.kubeconfig(tmp_path / "config", url=relay.secure_url), 256, 250)
     assert "250 connections" in refusal and "limit is 256" in refusal and asked(relay) == 0
 
 
@@ -348,7 +350,7 @@ async def test_memory_is_bounded_when_large_objects_follow_small_ones(real, rela
     for number in range(120):
         real.put_in_etcd(stored(f"b{number}", 1_000_000))
     relay.inject("page", status(410))
-    for url in (real.url, relay.url):  # gzipped pages; then one plain response, after an expired token
+    for url in (real.url, relay.secure_url):  # gzipped pages; then one plain response, after an expired token
         megabytes, *held = await in_a_process(LARGE_OBJECTS, real.kubeconfig(tmp_path / "config", url=url), ns)
         assert held == [640, 120_000_520]
         assert megabytes < 64, url

@@ -44,7 +44,7 @@ def total(name):
 @pytest.fixture
 def run(real, relay, ns, tmp_path):
     async def run(program, url=None):
-        arguments = [real.kubeconfig(tmp_path / "config", url=url or relay.url), relay.url, ADMIN, ns]
+        arguments = [real.kubeconfig(tmp_path / "config", url=url or relay.secure_url), relay.url, ADMIN, ns]
         command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", PRELUDE + textwrap.dedent(program)]
         done = await asyncio.to_thread(
             subprocess.run, [*command, *arguments], capture_output=True, text=True, timeout=200

@@ -98,7 +98,14 @@ async def test_every_kind_of_credential_is_renewed(real, api, new_cache, new_cli
     )
     users = {
         "file": {"tokenFile": str(token)},
-        "exec": {"exec": {"apiVersion": version, "command": sys.executable, "args": ["-c", plugin]}},
+        "exec": {
+            "exec": {
+                "apiVersion": version,
+                "interactiveMode": "Never",
+                "command": sys.executable,
+                "args": ["-c", plugin],
+            }
+        },
     }
 
     async def renew(client):

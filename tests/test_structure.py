@@ -97,7 +97,7 @@ def test_the_types_that_users_are_handed_can_be_imported():
 
 
 def test_no_module_reads_anothers_underscored_names():
-    of_libraries = {"_replace", "_temp_files"}  # a named tuple's method, and a memo that kubernetes-asyncio gets wrong
+    of_libraries = {"_replace"}  # a named tuple's method
     for path, tree in SOURCES.items():
         nodes = list(ast.walk(tree))
         own = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)}

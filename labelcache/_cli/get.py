@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 
-from kubernetes_asyncio import config
-
 from labelcache._objects.resource import Resource
-from labelcache._runtime.cache import Cache
+from labelcache._runtime.cache import Cache, factory_of
 from labelcache._selectors.selector import Selector
 
 
@@ -19,7 +16,7 @@ async def run(arguments: argparse.Namespace) -> None:
         resource = await cache.resolve(arguments.resource)
         namespace = None
         if resource.namespaced and not arguments.all_namespaces:
-            namespace = arguments.namespace or _default_namespace(arguments.kubeconfig, arguments.context)
+            namespace = arguments.namespace or factory_of(cache).login.credentials.namespace
         informer = await cache.informer(arguments.resource, namespace=namespace, metadata_only=True, timeout=300)
         found = informer.list(selector)
         plan = informer.explain(selector)
@@ -39,12 +36,3 @@ def _print_table(found: list[Resource], *, with_namespace: bool) -> None:
     widths = [max(len(row[column]) for row in rows) + 3 for column in (0, 1)]
     for namespace, name, labels in rows:
         print(namespace.ljust(widths[0]) if with_namespace else "", name.ljust(widths[1]), labels, sep="")
-
-
-def _default_namespace(kubeconfig: str | None, context: str | None) -> str:
-    try:
-        contexts, current = config.list_kube_config_contexts(kubeconfig or os.environ.get("KUBECONFIG"))
-    except config.ConfigException:  # in a pod, or no current context
-        return "default"
-    chosen = next((each for each in contexts if each["name"] == context), current)
-    return str(chosen["context"].get("namespace") or "default") if chosen else "default"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 
 import msgspec
 
+from labelcache._errors import quoted
 from labelcache._kube.channel import JSON, Channel
 from labelcache._kube.discovery import Served
 from labelcache._kube.faults import Fault, Overrun
@@ -21,6 +23,8 @@ from labelcache._selectors.fields import format_fields, parse_fields
 
 # Some aggregated APIs have only whole objects.
 _METADATA = JSON + ";as=PartialObjectMetadata{};g=meta.k8s.io;v=v1," + JSON
+
+log = logging.getLogger("labelcache")
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Collection:
         self, channel: Channel, reader: PageReader, query: dict[str, str], patience: float
     ) -> AsyncGenerator[list[Resource], None]:
         """One page of a list, a slice at a time. Its summary is then in `reader`."""
+        if "continue" not in query:
+            self._log("probe" if query.get("limit") == "1" else "list", query)
         accept = _METADATA.format("List") if self.codec.metadata_only else JSON
         async with (
             channel.get(self._path(), self._selectors() | query, patience=patience, accept=accept) as body,
@@ -90,11 +96,14 @@ class Collection:
         query = {"watch": "true", "resourceVersion": version, **self._selectors(), "timeoutSeconds": str(seconds)}
         if version != "0":  # from 0, this would make it a streaming list, which many servers refuse
             query["allowWatchBookmarks"] = "true"
+        self._log("watch", {"resourceVersion": version, "timeoutSeconds": str(seconds)})
         accept = _METADATA.format("") if self.codec.metadata_only else JSON
         async with channel.get(
             self._path(), query, patience=patience, accept=accept, silence=GRACE, due=seconds + grace
         ) as body:
-            batches = Batches(body.read, self.codec, self._stamp(), version, certain=not self.filtered)
+            batches = Batches(
+                body.read, self.codec, self._stamp(), version, certain=not self.filtered, fault_in=channel.fault_in
+            )
             try:
                 yield batches
             except Overrun:
@@ -115,6 +124,11 @@ class Collection:
         async for _ in replace(self, codec=Codec(metadata_only=True)).page(channel, reader, {"limit": "1"}, patience):
             pass
         return reader.summary
+
+    def _log(self, verb: str, query: dict[str, str]) -> None:
+        if log.isEnabledFor(logging.DEBUG):
+            parts = [f" {name}={quoted(value, 200)}" for name, value in (self._selectors() | query).items() if value]
+            log.debug("%s: %s%s", self, verb, "".join(parts))
 
     def _path(self) -> str:
         return collection_path(self.served.type, self.namespace)

@@ -127,9 +127,11 @@ class Discovery:
         # The server lists built-in groups first, in order of priority. Custom ones have no such order.
         groups = sorted({each[0] for each in found})
         if len(groups) > 1 and "." in found[0][0] and not found[0][0].endswith(".k8s.io"):
-            raise SyncError(f"{quoted(text)} is ambiguous; write one of {', '.join(f'{name}.{g}' for g in groups)}")
+            choices = ", ".join(f"{name}.{each}" for each in groups)
+            raise SyncError(f"{quoted(text)} is ambiguous; write one of {choices}", reason="bad_request")
         if "watch" not in (found[0][2].verbs or ()):
-            raise SyncError(f"{quoted(text)} cannot be cached: the server does not let it be watched")
+            message = f"{quoted(text)} cannot be cached: the server does not let it be watched"
+            raise SyncError(message, reason="not_watchable")
         return Served(_type_of(found[0]), bool(version))
 
     async def _read_groups(self, wanted: str, *, exact: bool) -> tuple[list[_Found], list[str]]:
@@ -166,7 +168,8 @@ def resource_name(name: str) -> str:
     """What a user wrote, checked and in the form that Discovery takes."""
     text = name.strip().lower() if isinstance(name, str) else ""
     if len(text) > 400 or not _is_name(text):
-        raise SyncError(f"{quoted(name)} is not a resource name; write it like pods or deployments.apps")
+        message = f"{quoted(name)} is not a resource name; write it like pods or deployments.apps"
+        raise SyncError(message, reason="bad_request")
     return text
 
 

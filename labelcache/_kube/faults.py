@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import aiohttp
 import msgspec
 
 from labelcache._errors import quoted
+from labelcache._kube.endpoint import Endpoint, address
 
 MAX_RETRY_AFTER = 600.0
 
@@ -25,6 +27,13 @@ _REASONS = {
     406: "not_watchable",
     410: "expired",
     429: "throttled",
+}
+_VERIFICATION_FAILURES = {  # by OpenSSL's code
+    **dict.fromkeys(
+        (2, 7, 18, 19, 20, 21), "its certificate is from an unknown authority; check certificate-authority"
+    ),
+    **dict.fromkeys((62, 64), "its certificate is for another host name; check server, or set tls-server-name"),
+    **dict.fromkeys((9, 10), "its certificate is not valid at this time; check it, and this machine's clock"),
 }
 
 
@@ -56,7 +65,7 @@ class _Status(msgspec.Struct):
     details: _Details | None = None
 
 
-def status_fault(body: Any, code: int = 0, retry_after: str = "", secret: str = "") -> Fault:
+def status_fault(body: Any, code: int = 0, retry_after: str = "", token: str = "", *, is_secret: bool = True) -> Fault:
     """From an error response, or from the Status in a watch's ERROR event. The wording varies; the code decides."""
     try:
         status = msgspec.json.decode(body, type=_Status)
@@ -68,22 +77,50 @@ def status_fault(body: Any, code: int = 0, retry_after: str = "", secret: str = 
     if any(cause.reason == "ResourceVersionTooLarge" for cause in details.causes):
         reason = "rollback"
     message = f"the server answered {code}"
-    if code in (400, 403) and status.message:  # these describe the request; others may quote a stored object
-        message += f": {quoted(status.message.replace(secret, '...') if secret else status.message, 400)}"
+    # A 400 or a 403 describes the request. A server's own failure may quote a piece of the stored object.
+    if status.message and (code in (400, 403) or (code >= 500 and not is_secret)):
+        message += f": {quoted(status.message.replace(token, '...') if token else status.message, 400)}"
     wait = float(retry_after) if retry_after.isascii() and retry_after.isdigit() else details.retry_after_seconds
     return Fault(reason, message, min(wait, MAX_RETRY_AFTER))
 
 
-def network_fault(error: Exception, host: str) -> Fault:
+def network_fault(error: Exception, endpoint: Endpoint) -> Fault:
     """aiohttp's errors can carry the request's headers and the response's bytes, so only their kind is passed on."""
+    host = address(endpoint.server)
+    proxy = f"the proxy {address(endpoint.proxy)}" if endpoint.proxy else "the proxy"
+    route = f"{host} (through {proxy})" if endpoint.proxy else host
     if isinstance(error, TimeoutError):
-        return Fault("timeout", f"{host} sent nothing in time; check the network and the server's health")
-    if isinstance(error, aiohttp.ClientSSLError | ssl.SSLError):
-        return Fault("tls", f"TLS with {host} failed ({type(error).__name__}); check the certificates in use")
+        return Fault("timeout", f"{route} sent nothing in time; check the network and the server's health")
+    if cause := _tls_failure(error):
+        return Fault("tls", f"TLS with {route} failed: {cause}")
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return Fault("unreachable", f"cannot reach {host}: {proxy} answered {error.status}")
     if isinstance(error, aiohttp.ClientConnectorError):
-        cause = os.strerror(error.errno or 0) if error.errno in errno.errorcode else type(error.os_error).__name__
-        return Fault("unreachable", f"cannot reach {host} ({cause}); check that the address is right and the server up")
-    return Fault("disconnected", f"the connection to {host} broke ({type(error).__name__})")
+        if isinstance(error.os_error, socket.gaierror):
+            cause = "its name cannot be resolved"
+        else:
+            cause = os.strerror(error.errno or 0) if error.errno in errno.errorcode else type(error.os_error).__name__
+        target = proxy if isinstance(error, aiohttp.ClientProxyConnectionError) else route
+        return Fault(
+            "unreachable", f"cannot reach {target} ({cause}); check that the address is right and the server up"
+        )
+    return Fault("disconnected", f"the connection to {route} broke ({type(error).__name__})")
+
+
+def _tls_failure(error: BaseException) -> str:
+    is_in_handshake = isinstance(error, aiohttp.ClientSSLError | ssl.SSLError)
+    while error.__cause__:
+        error = error.__cause__
+    if isinstance(error, ssl.SSLCertVerificationError):
+        advice = _VERIFICATION_FAILURES.get(error.verify_code, "its certificate is refused")
+        return f"{advice} ({quoted(error.verify_message, 300)})"
+    reason = getattr(error, "reason", None) if isinstance(error, ssl.SSLError) else None
+    words = (reason or type(error).__name__).lower().replace("_", " ")
+    if reason == "WRONG_VERSION_NUMBER":
+        return "it does not speak TLS; check the scheme and the port"
+    if reason and "ALERT" in reason and ("CERTIFICATE" in reason or "UNKNOWN_CA" in reason):  # after the handshake
+        return f"it wants another client certificate ({words})"
+    return words if is_in_handshake else ""
 
 
 @contextmanager

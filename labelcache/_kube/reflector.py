@@ -311,6 +311,7 @@ class Reflector:
         """A bug here must not leave the cache looking alive, so it is a fault like any other."""
         fault = error if isinstance(error, Fault) else Fault("internal", f"unexpected {origin(error)}")
         self._sink.metrics.count("errors", fault.reason)
+        log.debug("%s: failed (%s): %s", self._collection, fault.reason, fault)
         return fault.with_traceback(None)  # the frames may hold a page of objects
 
     def _publish(self) -> None:

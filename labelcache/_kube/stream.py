@@ -68,11 +68,13 @@ class Batches:
         version: str,
         *,
         certain: bool,
+        fault_in: Callable[[bytes], Fault] = status_fault,
     ) -> None:
         self._read = read
         self._codec = codec
         self._stamp = stamp
         self._certain = certain
+        self._fault_in = fault_in
         self._splitter = LineSplitter()
         self._lines: list[bytes] = []
         self._version = version
@@ -105,7 +107,7 @@ class Batches:
                 if events:
                     break
                 if event.type == "ERROR":
-                    raise status_fault(msgspec.json.encode(event.object))
+                    raise self._fault_in(msgspec.json.encode(event.object))
                 raise ValueError("its type is unknown")
             events.append(event)
         del self._lines[: len(events)]

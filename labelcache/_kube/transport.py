@@ -13,6 +13,7 @@ from labelcache._errors import SyncError
 from labelcache._kube.channel import Channel
 from labelcache._kube.faults import Fault
 from labelcache._kube.login import Login
+from labelcache._kube.server_warnings import ServerWarnings
 
 SPARE_CHANNELS = 6  # for all that is not a reflector's main line: discovery, checks, audits and replays
 LISTS_A_SECOND = 50
@@ -29,6 +30,7 @@ class Transport:
         self.login = login
         self.audit_turn = asyncio.Lock()
         self.connect_turns = asyncio.Semaphore(_CONNECTING_AT_ONCE)
+        self._warnings = ServerWarnings()
         self._channels: set[Channel] = set()
         self._idle: list[Channel] = []
         self._spares = asyncio.Semaphore(SPARE_CHANNELS)
@@ -54,7 +56,7 @@ class Transport:
         """One that `check_room` has been told of."""
         if self._closed:
             raise Fault("client_closed", "the cache is closed")
-        channel = self._idle.pop() if self._idle else Channel(self.login)
+        channel = self._idle.pop() if self._idle else Channel(self.login, self._warnings)
         self._channels.add(channel)
         keep = False
         try:
@@ -98,5 +100,6 @@ class Transport:
             raise SyncError(
                 f"this cache's watches would take {channels:,} connections, so the process would need {needed:,} "
                 f"file descriptors, but its limit is {limit:,}; raise that (ulimit -n), or watch fewer namespaces, "
-                "or all of them at once"
+                "or all of them at once",
+                reason="configuration",
             )

@@ -37,7 +37,7 @@ class _LoopThread:
             raise RuntimeError("an index function or a hook cannot wait for the cache that runs it")
         with self._lock:
             if self._stopped:
-                raise StaleError("the cache is closed")
+                raise StaleError("the cache is closed", reason="client_closed")
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
                 self._thread.start()
@@ -45,7 +45,7 @@ class _LoopThread:
         try:
             return future.result()
         except concurrent.futures.CancelledError:
-            raise StaleError("the cache is closed") from None
+            raise StaleError("the cache is closed", reason="client_closed") from None
         finally:
             future.cancel()  # after Ctrl-C
 
@@ -101,7 +101,7 @@ class Background:
     def _resume(self) -> None:
         factory = self._factory
         if factory.closed:
-            raise StaleError("the cache is closed")
+            raise StaleError("the cache is closed", reason="client_closed")
         if self._thread().is_current:  # an index function, while the child catches up
             return
         self._thread().run(factory.take_over)  # which several threads, or a signal handler, may do at once

@@ -62,7 +62,7 @@ class Caller(Access):
     def check(self, terms: Terms) -> None:
         """Raise unless an answer about objects that meet `terms` can be vouched for."""
         if self._closed:
-            raise StaleError(f"the informer for {self.shared.resource} is closed")
+            raise StaleError(f"the informer for {self.shared.resource} is closed", reason="client_closed")
         self.process.check()
         self._freshness.check(terms)
 
@@ -98,7 +98,7 @@ class Caller(Access):
                 versions = ", ".join(self._freshness.progress(each).version for each in reflectors)
                 raise WaitTimeout(
                     f"timed out after {timeout:g} s waiting for {write}; "
-                    f"last saw version {versions} of {self._freshness.trouble(followed.terms)}"
+                    f"last saw version {versions} of {self._freshness.trouble(followed.terms).text}"
                 )
 
     def __repr__(self) -> str:

@@ -64,7 +64,7 @@ class InformerFactory:
                 return True
             self.process.check()
             if self.closed:
-                raise StaleError("the cache is closed")
+                raise StaleError("the cache is closed", reason="client_closed")
             if now() >= deadline:
                 raise WaitTimeout(f"timed out after {timeout:g} s waiting for health to change; {self._standing()}")
             return False
@@ -76,14 +76,14 @@ class InformerFactory:
 
     async def open(self) -> None:
         if self.process.is_parent:
-            raise SyncError(FORKED)
+            raise SyncError(FORKED, reason="client_closed")
         self.process.claim()
         try:
             await self._link.transport.open()
         except Fault as fault:
-            raise SyncError(str(fault)) from None
+            raise SyncError(str(fault), reason=fault.reason) from None
         if self.closed:
-            raise SyncError("the cache is closed")
+            raise SyncError("the cache is closed", reason="client_closed")
 
     async def informer(self, name: str, requested: Scope, timeout: float | None) -> Caller:
         deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
@@ -102,7 +102,8 @@ class InformerFactory:
         except BaseException as error:
             await self.release(caller)
             if isinstance(error, TimeoutError):
-                raise SyncError(f"timed out after {timeout:g} s syncing {caller.shared.freshness.trouble()}") from None
+                reason, trouble = caller.shared.freshness.trouble()
+                raise SyncError(f"timed out after {timeout:g} s syncing {trouble}", reason=reason) from None
             raise
         return caller
 
@@ -112,7 +113,7 @@ class InformerFactory:
         try:
             return self._recall(text) or await self._link.discovery.resolve(text)
         except Fault as fault:
-            raise SyncError(str(fault)) from None
+            raise SyncError(str(fault), reason=fault.reason) from None
 
     async def release(self, caller: Caller) -> None:
         caller.close()
@@ -177,14 +178,16 @@ class InformerFactory:
                         return await self._link.discovery.resolve(text)
                     except Fault as fault:
                         if fault.reason in HOPELESS or (isinstance(fault, UnknownResource) and fault.is_typo):
-                            raise SyncError(str(fault)) from None
+                            raise SyncError(str(fault), reason=fault.reason) from None
                         if last is None:
                             log.warning("waiting for %s: %s", quoted(text), fault)
                         last = fault
                     await asyncio.sleep(backoff.delay(last.retry_after))
         except TimeoutError:
-            cause = last or f"{self.login.host} has not answered"
-            raise SyncError(f"timed out looking up {quoted(text)}: {cause}") from None
+            if not self.login.host:
+                last = Fault("configuration", "the configuration is not loaded yet; is a plugin waiting for a sign-in?")
+            cause = last or Fault("timeout", f"{self.login.host} has not answered")
+            raise SyncError(f"timed out looking up {quoted(text)}: {cause}", reason=cause.reason) from None
 
     @contextmanager
     def _counted_as_unsynced(self, text: str) -> Iterator[None]:
@@ -232,7 +235,7 @@ class InformerFactory:
         if self._unresolved:
             return f"{quoted(self._unresolved[0].labels[-1])} has not been found yet"
         unfit = [each.freshness for each in self.shared if now() > each.freshness.until]
-        return unfit[0].trouble() if unfit else "the cache is healthy"
+        return unfit[0].trouble().text if unfit else "the cache is healthy"
 
     def __repr__(self) -> str:
         return f"<Cache {self.options.name!r} with {len(self._callers)} watches>"

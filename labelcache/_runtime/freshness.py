@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from operator import attrgetter
+from typing import NamedTuple
 
 from labelcache._clock import now
 from labelcache._errors import StaleError
@@ -16,6 +17,11 @@ from labelcache._selectors.requirement import EVERYTHING, Terms, namespaces_with
 Namespace = str | None  # what one reflector covers; None is all of them
 
 _standing = attrgetter("as_of", "fault", "watched", "interrupted")
+
+
+class Trouble(NamedTuple):
+    reason: str
+    text: str
 
 
 class Freshness:
@@ -38,7 +44,7 @@ class Freshness:
         if _standing(progress) == _standing(before):
             return False
         if progress.fault and progress.fault.reason == "client_closed":
-            self.end(self.trouble())
+            self.end(self.trouble(preferring={"client_closed"}).text)
         if not self.ended:
             until = self.deadline(EVERYTHING)
             self.synced = self.synced or (until > now() and all(each.watched for each in self._progress.values()))
@@ -64,9 +70,10 @@ class Freshness:
 
     def check(self, terms: Terms) -> None:
         if self.ended:
-            raise StaleError(self.ended)
+            raise StaleError(self.ended, reason="client_closed")
         if now() > self.deadline(terms):
-            raise StaleError(f"no proof of freshness for {self.age(terms):.0f} s of {self.trouble(terms)}")
+            reason, trouble = self.trouble(terms)
+            raise StaleError(f"no proof of freshness for {self.age(terms):.0f} s of {trouble}", reason=reason)
 
     def age(self, terms: Terms = EVERYTHING) -> float:
         oldest = min(self._progress[each].as_of for each in self.concerned(terms))
@@ -79,20 +86,23 @@ class Freshness:
         """Whether each reflector has either proof from after a moment, or trouble that may last."""
         return all(each.as_of >= moment or each.alarmed for each in self._progress.values())
 
-    def trouble(self, terms: Terms = EVERYTHING) -> str:
+    def trouble(self, terms: Terms = EVERYTHING, *, preferring: Collection[str] = ()) -> Trouble:
         """The resource, the last cause, and the fix where one is known."""
 
-        def worst_first(namespace: Namespace) -> tuple[bool, float]:
-            return self._progress[namespace].fault is None, self._progress[namespace].as_of
+        def worst_first(namespace: Namespace) -> tuple[bool, bool, float]:
+            fault = self._progress[namespace].fault
+            return not (fault and fault.reason in preferring), fault is None, self._progress[namespace].as_of
 
         namespace = min(self.concerned(terms), key=worst_first, default=next(iter(self._progress)))
         fault, resource = self._progress[namespace].fault, self._resource
         where = located(resource, namespace)
         if fault is None:
-            return f"{where}: no request has failed, but the server or this event loop is slow, or the machine slept"
+            cause = "no request has failed, but the server or this event loop is slow, or the machine slept"
+            return Trouble("timeout", f"{where}: {cause}")
         if fault.reason != "forbidden":
-            return f"{where}: {fault}"
-        return (
+            return Trouble(fault.reason, f"{where}: {fault}")
+        return Trouble(
+            fault.reason,
             f'{where}: {fault}; grant the verbs "list" and "watch" on the resource "{resource.plural}" '
-            f'in the API group "{resource.group}" with {f"a Role in {namespace}" if namespace else "a ClusterRole"}'
+            f'in the API group "{resource.group}" with {f"a Role in {namespace}" if namespace else "a ClusterRole"}',
         )

@@ -48,5 +48,5 @@ class Process:
         """Before any use of the cache."""
         if self.is_parent:
             if self.resume is None:
-                raise StaleError(FORKED)
+                raise StaleError(FORKED, reason="client_closed")
             self.resume()

@@ -79,12 +79,13 @@ class SharedInformer:
         freshness = self.freshness
         await until(lambda: freshness.synced or freshness.ended or self._hopeless(), self._health)
         if self.stopped:
-            raise SyncError(f"the cache was closed before {self.resource} had synced")
+            raise SyncError(f"the cache was closed before {self.resource} had synced", reason="client_closed")
         if not freshness.synced:
             fault = self._hopeless()
             if fault and fault.reason == "bad_request" and self.table.scope.filtered:
                 raise SelectorError(f"cannot watch {self.resource} with these selectors: {fault}")
-            raise SyncError(f"cannot sync {freshness.trouble()}")
+            reason, trouble = freshness.trouble(preferring=HOPELESS)
+            raise SyncError(f"cannot sync {trouble}", reason=reason)
 
     def stop(self) -> None:
         self.stopped = True

@@ -135,7 +135,7 @@ class View:
     def _read(self, operation: str, answer: Callable[[Contents], T], size_of: Callable[[T], int]) -> T:
         def checked(contents: Contents, members: _Members) -> T:
             if not self._release.alive:
-                raise StaleError("the view is closed")
+                raise StaleError("the view is closed", reason="client_closed")
             if members.keys:
                 contents.check(members.keys)
             return answer(contents)

@@ -59,7 +59,9 @@ class FakeCluster:
     @property
     def url(self) -> str:
         if not self._url:
-            raise SyncError("the cluster is not running; use `async with FakeCluster(...) as cluster`")
+            raise SyncError(
+                "the cluster is not running; use `async with FakeCluster(...) as cluster`", reason="client_closed"
+            )
         return self._url
 
     @cached_property

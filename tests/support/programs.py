@@ -13,6 +13,7 @@ PACKAGES = {
     "nginx": "nginx",
     "kube-apiserver": f"kubernetes-server={KUBERNETES}",
     "kube-controller-manager": f"kubernetes-server={KUBERNETES}",
+    "kube-scheduler": f"kubernetes-server={KUBERNETES}",
     "kubectl": "kubernetes-client=1.34",
 }
 INSTALLED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "labelcache-tools")
@@ -35,8 +36,10 @@ def program(name):
         raise Missing(f"{name} was not found: put it on PATH, from a Prometheus release or your system's package")
     prefix = INSTALLED / PACKAGES[name].replace("=", "-")
     folders = [os.environ.get("KUBEBUILDER_ASSETS"), os.environ.get("PATH"), str(prefix / "bin")]
-    path = os.pathsep.join(filter(None, folders))
     installer = shutil.which("micromamba") or shutil.which("conda")
+    if installer and name == "kubectl":  # its rules vary by version, and a cloud's own is a wrapper around several
+        folders = [str(prefix / "bin")]
+    path = os.pathsep.join(filter(None, folders))
     cause = "install micromamba or conda so that it is fetched"
     if installer and not shutil.which(name, path=path):
         shutil.rmtree(prefix, ignore_errors=True)  # an interrupted install

@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import datetime
 import json
 import re
 import shutil
@@ -13,11 +12,8 @@ import time
 import urllib.request
 from pathlib import Path
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-
-from tests.support.link import Link
+from tests.support.certificates import Certificate
+from tests.support.link import Link, port_of
 from tests.support.programs import program
 
 ADMIN = "admin-token-5f2c9a"
@@ -42,9 +38,8 @@ class RealCluster:
         self._etcd_url = f"http://127.0.0.1:{free_port()}"
         self._peer_url = f"http://127.0.0.1:{free_port()}"
         self._processes = {}
-        self._key = ec.generate_private_key(ec.SECP256R1())
-        (self.folder / "signing.key").write_bytes(_pem(self._key))
-        (self.folder / "clients.crt").write_bytes(self._certificate("clients", self._key, 86400, authority=True))
+        self.client_authority = Certificate(f"CN=clients-{port_of(self.url)}", authority=True)
+        self.client_authority.write(self.folder / "clients")
 
     def __enter__(self):
         try:
@@ -115,8 +110,8 @@ class RealCluster:
             f"--token-auth-file={self.folder / 'tokens.csv'}",
             f"--client-ca-file={self.folder / 'clients.crt'}",
             "--authorization-mode=RBAC",
-            f"--service-account-key-file={self.folder / 'signing.key'}",
-            f"--service-account-signing-key-file={self.folder / 'signing.key'}",
+            f"--service-account-key-file={self.folder / 'clients.key'}",
+            f"--service-account-signing-key-file={self.folder / 'clients.key'}",
             f"--service-account-issuer={self.url}",
             "--disable-admission-plugins=ServiceAccount",
             "--watch-cache-sizes=configmaps#0",  # so that compact() makes their watches and continue tokens expire
@@ -176,21 +171,8 @@ class RealCluster:
 
     def write_client_certificate(self, folder, seconds):
         """An administrator's, which expires."""
-        key = ec.generate_private_key(ec.SECP256R1())
-        (folder / "client.key").write_bytes(_pem(key))
-        (folder / "client.crt").write_bytes(self._certificate("admin", key, seconds))
-        return {"client-certificate": str(folder / "client.crt"), "client-key": str(folder / "client.key")}
-
-    def _certificate(self, name, key, seconds, authority=False):
-        def named(text):
-            return x509.Name.from_rfc4514_string(f"CN={text},O=system:masters")
-
-        now = datetime.datetime.now(datetime.UTC)
-        start, end = now - datetime.timedelta(minutes=1), now + datetime.timedelta(seconds=seconds)
-        serial = x509.random_serial_number()
-        builder = x509.CertificateBuilder(named("clients"), named(name), key.public_key(), serial, start, end)
-        builder = builder.add_extension(x509.BasicConstraints(authority, None), critical=True)
-        return builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+        certificate = Certificate("CN=admin,O=system:masters", self.client_authority, seconds=seconds)
+        return dict(zip(("client-certificate", "client-key"), certificate.write(folder / "client"), strict=True))
 
     def _while_stopped(self, action):
         self.kill("kube-apiserver")
@@ -215,8 +197,3 @@ class RealCluster:
             except OSError:
                 time.sleep(0.1)
         raise RuntimeError(f"{name} did not start:\n{(self.folder / f'{name}.log').read_text()[-2000:]}")
-
-
-def _pem(key):
-    formats = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
-    return key.private_bytes(*formats, serialization.NoEncryption())

@@ -18,6 +18,7 @@ class Seen:
     at: float
     path: str
     query: dict
+    headers: dict
 
 
 @dataclass
@@ -58,6 +59,7 @@ class Relay:
         self.ignored_parameters = ()
         self._upstreams = weakref.WeakKeyDictionary()  # by connection
         self._rotation = None
+        self._ca = ca
         self._tls = ssl.create_default_context(cafile=ca) if ca else True
         self._watches = set()
 
@@ -69,6 +71,11 @@ class Relay:
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        if self._ca:  # a kubeconfig's credentials go only over TLS
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(self._ca, self._ca.removesuffix(".crt") + ".key")
+            await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=tls).start()
+            self.secure_url = f"https://127.0.0.1:{self._runner.addresses[1][1]}"
         return self
 
     async def __aexit__(self, *_):
@@ -113,7 +120,7 @@ class Relay:
             kind = "watch" if "watch" in query else "page"
         elif request.method == "GET" and request.path.count("/") > (2 if request.path.startswith("/api/") else 3):
             kind = "probe" if query.get("limit") == "1" else "list"
-        seen = Seen(kind, time.monotonic(), request.path, query)
+        seen = Seen(kind, time.monotonic(), request.path, query, dict(request.headers))
         self.seen.append(seen)
         rule = next((rule for rule in self.rules if kind in rule.kinds and rule.times > 0), None)
         fault = None

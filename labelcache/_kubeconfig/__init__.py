@@ -1,0 +1,1 @@
+"""What kubectl makes of a kubeconfig. Where that cannot be done, `Unusable` says why."""
