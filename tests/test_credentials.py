@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
@@ -130,6 +131,8 @@ async def test_renewals_leave_nothing_and_need_no_old_file(real, relay, new_cach
     if not has_memfd:
         monkeypatch.delattr(os, "memfd_create", raising=False)
     path = real.kubeconfig(folder / "config", url=relay.secure_url, exec=issuing(real, tmp_path / "runs"))
+    (folder / "ca").write_bytes(Path(real.ca).read_bytes())
+    edit(path, lambda config: config["clusters"][0]["cluster"].update({"certificate-authority": "ca"}))
     cache = new_cache(kubeconfig=path)
     await cache.resolve("pods")
 
@@ -138,6 +141,7 @@ async def test_renewals_leave_nothing_and_need_no_old_file(real, relay, new_cach
         await cache.resolve("pods")
 
     os.remove(path)
+    os.remove(folder / "ca")
     await expire()
     before = descriptors()
     for _ in range(10):
@@ -197,6 +201,51 @@ async def test_a_plugin_that_hangs_is_named_and_ended(real, new_cache, tmp_path)
         error = await times_out_with("waiting for a sign-in", lambda timeout: cache.informer("pods", timeout=timeout))
     assert error.reason == "configuration"
     await eventually(lambda: subprocess.run(["kill", "-0", pid], capture_output=True).returncode)
+
+
+async def test_close_ends_a_sign_in_with_its_children(real, new_cache, tmp_path, monkeypatch):
+    monkeypatch.setattr("labelcache._kubeconfig.plugin._has_a_terminal", lambda: False)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    wrapper = {"apiVersion": V1BETA1, "interactiveMode": "Never", "command": "sh"}
+    wrapper["args"] = ["-c", f"(echo started; sleep 60; echo survived) > {pipe}; true"]
+    cache = new_cache(kubeconfig=real.kubeconfig(tmp_path / "config", exec=wrapper))
+    waiting = asyncio.create_task(cache.informer("pods", timeout=None))
+    with await asyncio.to_thread(open, pipe) as child:
+        await cache.close()
+        with pytest.raises(SyncError, match="closed"):
+            await waiting
+        assert await asyncio.to_thread(child.read) == "started\n"  # which returns when the child has gone
+
+
+async def test_a_caller_who_gives_up_does_not_end_a_renewal(real, relay, new_cache, tmp_path):
+    runs, gate = tmp_path / "runs", tmp_path / "gate"
+    code = (
+        f"import os, time; open({str(runs)!r}, 'a').write('.')\nwhile os.path.exists({str(gate)!r}): time.sleep(0.01)\n"
+    )
+    user = plugin(code + f"print({credential(token=ADMIN)!r})")
+    cache = new_cache(kubeconfig=real.kubeconfig(tmp_path / "config", url=relay.secure_url, exec=user))
+    await cache.resolve("pods")
+    gate.touch()
+    relay.inject("other", status(401))
+    for _ in range(3):
+        await times_out_with("waiting for a sign-in", lambda timeout: cache.informer("nodes", timeout=timeout))
+        relay.inject("other", status(401))
+    relay.heal()
+    gate.unlink()
+    await cache.informer("nodes")
+    await eventually(lambda: runs.read_text() == "..")
+
+
+async def test_short_lived_tokens_are_renewed_without_backing_off(real, new_cache, tmp_path, monkeypatch):
+    clock = SimpleNamespace(time=lambda: moment)
+    monkeypatch.setattr("labelcache._kube.login.time", clock)
+    answer = credential(token=ADMIN, expirationTimestamp="%d-01-01T00:00:00Z")
+    code = f"file = open({str(tmp_path / 'runs')!r}, 'a'); print({answer!r} % (2100 + file.tell())); file.write('.')"
+    cache = new_cache(kubeconfig=real.kubeconfig(tmp_path / "config", exec=plugin(code)))
+    for year in range(2099, 2104):
+        moment = datetime.datetime(year, 6, 1).timestamp()
+        await cache.resolve("pods")
+    assert (tmp_path / "runs").read_text() == "....."
 
 
 async def test_a_plugin_that_never_stops_writing(real, tmp_path):

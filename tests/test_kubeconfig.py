@@ -131,6 +131,7 @@ BOBS_PLUGIN = printing(credential(token=BOB))
         "token stands in for a missing tokenFile": ({"tokenFile": "absent", "token": ANN}, Seen()),
         "token stands in for an empty tokenFile": ({"tokenFile": "empty", "token": ANN}, Seen()),
         "a missing tokenFile": ({"tokenFile": "absent", "exec": BOBS_PLUGIN}, Refused("cannot read tokenFile")),
+        "a token in place of its path": ({"tokenFile": "s3cret"}, Refused("and token the content")),
         "an empty tokenFile": ({"tokenFile": "empty"}, Refused("is empty")),
         "~ in a path": ({"tokenFile": "~/bob"}, Refused("cannot read tokenFile")),
         "token beats exec": ({"token": ANN, "exec": plugin("exit(1)")}, Seen()),
@@ -154,7 +155,7 @@ BOBS_PLUGIN = printing(credential(token=BOB))
             Refused("client-key and client-key-data"),
         ),
         "a key's data in place of its path": (
-            {"client-certificate": "dan.crt", "client-key": "s3cret" * 60},
+            {"client-certificate": "dan.crt", "client-key": "s3cret"},
             Refused("client-key-data"),
         ),
         "bad base64": ({"token": ANN, "client-key-data": "s3cret!"}, Refused("client-key-data")),
@@ -212,6 +213,7 @@ def test_users(clusters, home, config, check, given, expected):
         "an answer in another version": (printing(credential(V1, token=BOB)), Refused("apiVersion")),
         "an answer in YAML": (printing(f"apiVersion: {V1BETA1}\nstatus:\n  token: {BOB}"), Seen("bob")),
         "an answer with tabs": (printing(json.dumps(json.loads(credential(token=BOB)), indent="\t")), Seen("bob")),
+        "a token for a kind": (printing(credential(token=BOB).replace("ExecCredential", BOB)), Refused("apiVersion")),
         "a bare token": (printing(BOB), Refused("not an ExecCredential")),
         "a cut answer": (printing(credential(token=BOB)[:-3]), Refused("not an ExecCredential")),
         "no token": (printing(credential()), Refused("neither")),
@@ -489,6 +491,21 @@ def test_several_files(home, config, check, monkeypatch, given, expected):
     names, *flags = given.split(" ")
     monkeypatch.setenv("KUBECONFIG", names)
     check(expected, None, *flags)
+
+
+def test_links_and_dots(home, config, check, monkeypatch):
+    write(home / "real" / "config", config(user={"tokenFile": "token"}))
+    write(home / "real" / "sub" / "config", config(user={"tokenFile": "../token"}))
+    write(home / "real" / "token", BOB)
+    write(home / "token", CAT)
+    os.symlink(home / "real" / "sub", home / "link")
+    monkeypatch.setenv("KUBECONFIG", f"{home}/link/../config:{home}/config")
+    check(Seen("cat"), config(on="prod"))
+    monkeypatch.chdir(home / "link")
+    monkeypatch.setenv("KUBECONFIG", "config")
+    for spelt, user in ((home / "link", "cat"), (home, "bob")):
+        monkeypatch.setenv("PWD", str(spelt))
+        check(Seen(user))
 
 
 def test_generated_merges(clusters, home, monkeypatch):

@@ -120,6 +120,10 @@ class OwnCredentials:
             choice, why = held, f"the settings that were read earlier stay in use, because {error}"
         else:
             why = ""
+            if (choice.user.place, choice.user.value.as_user) != (held.user.place, held.user.value.as_user):
+                log.warning(
+                    "the context %s has changed whom it connects as, and so has this cache", quoted(held.context)
+                )
         if why and why != self._why_not_reread:
             log.warning("%s", why)
         self._why_not_reread = why
@@ -173,7 +177,8 @@ class CallersCredentials:
     async def headers(self) -> Headers:
         client, authorization = self._client, dict[str, str]()
         try:
-            await client.update_params_for_auth(authorization, [], ["BearerToken"])
+            if inspect.isawaitable(result := client.update_params_for_auth(authorization, [], ["BearerToken"])):
+                await result  # since version 33
         except Exception as error:
             raise Fault("disconnected", f"the client's refresh_api_key_hook raised {type(error).__name__}") from None
         self._check_server()

@@ -49,7 +49,7 @@ class Transport:
 
     async def close(self) -> None:
         self._closed = True
-        await asyncio.gather(*(channel.close() for channel in self._channels))
+        await asyncio.gather(self.login.close(), *(channel.close() for channel in self._channels))
 
     @asynccontextmanager
     async def channel(self) -> AsyncIterator[Channel]:

@@ -13,7 +13,7 @@ from labelcache._kubeconfig.files import Choice
 from labelcache._kubeconfig.identity import Headers, Identity, basic
 from labelcache._kubeconfig.plugin import cluster_info
 from labelcache._kubeconfig.proxy import parse_url, proxy_from_environment
-from labelcache._kubeconfig.schema import Unusable, read_setting, within
+from labelcache._kubeconfig.schema import Unusable, within
 
 
 class Access(NamedTuple):
@@ -55,8 +55,8 @@ async def sign_in(choice: Choice) -> Access:
     with within(choice.cluster.place):
         url = parse_url("server", cluster.server)
         proxy = parse_url("proxy-url", cluster.proxy_url) if cluster.proxy_url else proxy_from_environment(url)
-        path = choice.cluster.path(cluster.certificate_authority)
-        authority = read_setting("certificate-authority", path, cluster.certificate_authority_data)
+        path = cluster.certificate_authority
+        authority = choice.cluster.read("certificate-authority", path, cluster.certificate_authority_data)
         context = None
         if url.scheme == "https":
             if (path or authority) and cluster.insecure_skip_tls_verify:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from kubernetes_asyncio.config import incluster_config
 
@@ -19,11 +19,29 @@ class Entry(NamedTuple, Generic[T]):
     value: T
     place: str  # for messages
     folder: str = ""  # what its paths are relative to
+    read_before: dict[str, bytes] | None = None  # by path. A file that is cleaned away must not stop a renewal
 
     def path(self, written: str) -> str:
         if not written or os.path.isabs(written):
             return written
         return os.path.normpath(os.path.join(self.folder, written))
+
+    def read(self, setting: str, written: str, data: bytes = b"") -> bytes:
+        """A setting that is either the path of a file or, with `-data` after its name, the content."""
+        if written and data:
+            raise Unusable(f"{setting} and {setting}-data are both set; remove one")
+        if not written:
+            return bytes(data)
+        path, known = self.path(written), self.read_before if self.read_before is not None else {}
+        try:
+            known[path] = read_file(path)
+        except (OSError, ValueError) as error:
+            if not (isinstance(error, FileNotFoundError) and path in known):
+                # The path is not shown, because the secret itself is sometimes written there.
+                instead = "token" if setting == "tokenFile" else f"{setting}-data"
+                cause = getattr(error, "strerror", "it is not a path")
+                raise Unusable(f"cannot read {setting} ({cause}); it takes a path, and {instead} the content") from None
+        return known[path]
 
 
 class Choice(NamedTuple):
@@ -46,7 +64,10 @@ class Files:
         else:
             listed = os.environ.get("KUBECONFIG")
             names = listed.split(os.pathsep) if listed else [os.path.expanduser("~/.kube/config")]
-        self._names = {os.path.abspath(name): name for name in names if name}
+        # The system opens a file, and follows a link before a `..`. The paths in it are resolved as text.
+        working = _working_folder() if any(not os.path.isabs(name) for name in names) else ""
+        self._names = {os.path.join(working, name): name for name in names if name}
+        self._read_before: dict[str, bytes] = {}
 
     def choose(self, context_name: str | None) -> Choice:
         """Of several files, the first to set the current context or to have an entry of some name wins."""
@@ -58,14 +79,14 @@ class Files:
             with within(quoted(path, 300)):
                 config = self._read(path)
                 current = current or config.current_context
-                contexts = _entries(path, "context", ((each.name, each.value) for each in config.contexts)) | contexts
-                clusters = _entries(path, "cluster", ((each.name, each.value) for each in config.clusters)) | clusters
-                users = _entries(path, "user", ((each.name, each.value) for each in config.users)) | users
+                contexts = self._entries(path, "context", config.contexts) | contexts
+                clusters = self._entries(path, "cluster", config.clusters) | clusters
+                users = self._entries(path, "user", config.users) | users
         name = context_name or current
         if name and name not in contexts:
             setting = "the context" if context_name else "the current-context"
             raise Unusable(f"{setting} {quoted(name)} is not in {self}{_among(contexts)}")
-        context, place, _ = contexts.get(name, Entry(Context(), str(self)))
+        context, place, *_ = contexts.get(name, Entry(Context(), str(self)))
         if context.cluster not in clusters:
             if not (context.cluster or context.user) and (choice := service_account(context.namespace)):
                 return choice
@@ -90,6 +111,15 @@ class Files:
         if self._names[path].startswith("~") and os.path.exists(os.path.expanduser(self._names[path])):
             raise Unusable("kubectl skips this file, because it does not expand ~ in KUBECONFIG; write the full path")
         return Config()
+
+    def _entries(self, path: str, kind: str, named: Iterable[Any]) -> dict[str, Entry[Any]]:
+        entries: dict[str, Entry[Any]] = {}
+        for each in named:
+            if each.name in entries:
+                raise Unusable(f"there are two {kind}s named {quoted(each.name)}")
+            place = f"the {kind} {quoted(each.name, 200)} in {quoted(path, 300)}"
+            entries[each.name] = Entry(each.value, place, os.path.dirname(path), self._read_before)
+        return entries
 
     def __str__(self) -> str:
         shown = [quoted(path, 300) + ("" if os.path.exists(path) else " (missing)") for path in self._names]
@@ -122,13 +152,12 @@ def _namespace_of_pod() -> str:
     return namespace or "default"
 
 
-def _entries(path: str, kind: str, named: Iterable[tuple[str, T]]) -> dict[str, Entry[T]]:
-    entries: dict[str, Entry[T]] = {}
-    for name, value in named:
-        if name in entries:
-            raise Unusable(f"there are two {kind}s named {quoted(name)}")
-        entries[name] = Entry(value, f"the {kind} {quoted(name, 200)} in {quoted(path, 300)}", os.path.dirname(path))
-    return entries
+def _working_folder() -> str:
+    """As the shell spells it, links and all."""
+    spelt = os.environ.get("PWD", "")
+    with suppress(OSError):
+        return spelt if os.path.isabs(spelt) and os.path.samefile(spelt, ".") else os.getcwd()
+    return os.getcwd()
 
 
 def _among(names: Iterable[str]) -> str:

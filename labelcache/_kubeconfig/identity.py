@@ -17,7 +17,7 @@ from labelcache._clock import now
 from labelcache._errors import quoted
 from labelcache._kubeconfig import plugin
 from labelcache._kubeconfig.files import Entry
-from labelcache._kubeconfig.schema import AuthProvider, Unusable, User, read_setting
+from labelcache._kubeconfig.schema import AuthProvider, Unusable, User
 
 Headers = list[tuple[str, str]]
 
@@ -38,14 +38,12 @@ class Identity:
         self.impersonation = _impersonation(user)
         self.method = "no credentials"
         self.expires = math.inf  # by the wall clock
-        self.certificate = read_setting(
-            "client-certificate", entry.path(user.client_certificate), user.client_certificate_data
-        )
+        self.certificate = entry.read("client-certificate", user.client_certificate, user.client_certificate_data)
         self.key = b""
         self._authorization = ""
         self._reread_at = math.inf
         if user.client_certificate or user.client_certificate_data:
-            self.key = read_setting("client-key", entry.path(user.client_key), user.client_key_data)
+            self.key = entry.read("client-key", user.client_key, user.client_key_data)
             if not (self.certificate and self.key):
                 raise Unusable("client-certificate and client-key must both be set, and neither be empty")
         if (user.token or user.token_file) and (user.username or user.password):
@@ -98,9 +96,8 @@ class Identity:
         return self._take(user.token, "token")
 
     def _take_token_file(self) -> None:
-        path = self._entry.path(self._entry.value.token_file)
-        if not (token := os.fsdecode(read_setting("tokenFile", path)).strip()):
-            raise Unusable(f"tokenFile {quoted(path, 300)} is empty")
+        if not (token := os.fsdecode(self._entry.read("tokenFile", self._entry.value.token_file)).strip()):
+            raise Unusable("the file of tokenFile is empty")
         self._take(token, "tokenFile")
 
     def _take(self, token: str, method: str) -> None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 import os
 import shutil
+import signal
 import subprocess
-from contextlib import closing
+from contextlib import suppress
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 
@@ -28,7 +29,7 @@ class Issued(msgspec.Struct, rename="camel"):
 
 class _Answer(msgspec.Struct, rename="camel"):
     api_version: str = ""
-    kind: Literal["ExecCredential", ""] = ""
+    kind: str = ""
     status: Issued = msgspec.field(default_factory=Issued)
 
 
@@ -36,6 +37,7 @@ class _Output(asyncio.SubprocessProtocol):
     def __init__(self) -> None:
         self.content = bytearray()
         self.ended = asyncio.Event()
+        self.has_finished = False
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         self.content += data
@@ -43,6 +45,7 @@ class _Output(asyncio.SubprocessProtocol):
             self.ended.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self.has_finished = True
         self.ended.set()
 
 
@@ -95,16 +98,36 @@ async def run(plugin: Plugin, command: str, cluster: dict[str, Any]) -> Issued:
 
 
 async def _output_of(command: list[str], environment: dict[str, str], *, is_interactive: bool) -> bytes:
-    process, output = await asyncio.get_running_loop().subprocess_exec(
-        _Output, *command, env=environment, stdin=None if is_interactive else subprocess.DEVNULL, stderr=None
+    # In a session of its own it can be ended with its children, but could not ask at the terminal or get a Ctrl-C.
+    is_apart = hasattr(os, "killpg") and not is_interactive and not _has_a_terminal()
+    stdin = None if is_interactive else subprocess.DEVNULL
+    starting = asyncio.Task(
+        asyncio.get_running_loop().subprocess_exec(
+            _Output, *command, env=environment, stdin=stdin, stderr=None, start_new_session=is_apart
+        )
     )
-    with closing(process):  # which kills it, if the wait is given up
+    try:
+        _, output = await asyncio.shield(starting)  # cancelled here, asyncio would leave its children running
         await output.ended.wait()
+    finally:
+        process, output = await starting
+        if is_apart and not output.has_finished:
+            with suppress(OSError):
+                os.killpg(process.get_pid(), signal.SIGKILL)
+        process.close()  # which kills it, if the wait was given up
     if len(output.content) > _MAX_OUTPUT_BYTES:
         raise Unusable(f"its output is larger than the limit of {_MAX_OUTPUT_BYTES >> 20} MiB")
     if code := process.get_returncode():
         raise Unusable(f"it failed with exit code {code}; what it had to say is on standard error")
     return bytes(output.content)
+
+
+def _has_a_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY))
+    except OSError:
+        return False
+    return True
 
 
 def _issued_in(output: bytes, api_version: str) -> Issued:
@@ -113,8 +136,8 @@ def _issued_in(output: bytes, api_version: str) -> Issued:
     issued = answer.status
     if not (issued.token or issued.client_certificate_data or issued.client_key_data):
         raise Unusable("it gave neither a token nor a certificate")
-    if answer.api_version != api_version:
-        raise Unusable(f"it answered in the apiVersion {quoted(answer.api_version)}, not {api_version}")
+    if answer.api_version != api_version or answer.kind not in ("", "ExecCredential"):
+        raise Unusable(f"its answer is not an ExecCredential of the apiVersion {api_version}")
     if bool(issued.client_certificate_data) != bool(issued.client_key_data):
         raise Unusable("it gave only one of clientCertificateData and clientKeyData")
     return issued

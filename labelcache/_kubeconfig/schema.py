@@ -136,18 +136,6 @@ def read_file(path: str) -> bytes:
     return content
 
 
-def read_setting(name: str, path: str, data: bytes = b"") -> bytes:
-    """A setting that is either the path of a file or, with `-data` after its name, the content."""
-    if path and data:
-        raise Unusable(f"{name} and {name}-data are both set; remove one")
-    try:
-        return read_file(path) if path else bytes(data)
-    except (OSError, ValueError) as error:
-        # Only the name is left out of a path that is too long, since it is probably the content itself.
-        shown = quoted(path, 300) if len(path) < 300 else f"(did you mean to set {name}-data?)"
-        raise Unusable(f"cannot read {name} {shown}: {getattr(error, 'strerror', 'not a path')}") from None
-
-
 @contextmanager
 def within(place: str) -> Iterator[None]:
     try:

@@ -184,8 +184,8 @@ class InformerFactory:
                         last = fault
                     await asyncio.sleep(backoff.delay(last.retry_after))
         except TimeoutError:
-            if not self.login.host:
-                last = Fault("configuration", "the configuration is not loaded yet; is a plugin waiting for a sign-in?")
+            if self.login.is_loading or not self.login.host:
+                last = Fault("configuration", "the credentials are not loaded yet; is a plugin waiting for a sign-in?")
             cause = last or Fault("timeout", f"{self.login.host} has not answered")
             raise SyncError(f"timed out looking up {quoted(text)}: {cause}", reason=cause.reason) from None
 
