@@ -25,7 +25,7 @@ from labelcache._store.view import View
 # These load on first use, so that Store and Selector do without importing kubernetes_asyncio.
 _LAZY = {
     "Cache": "_runtime.cache",
-    "Event": "_runtime.inbox",
+    "Event": "_runtime.unread",
     "EventStream": "_runtime.events",
     "Informer": "_runtime.informer",
     "WorkQueue": "_workqueue",
@@ -34,8 +34,8 @@ _LAZY = {
 if TYPE_CHECKING:
     from labelcache._runtime.cache import Cache
     from labelcache._runtime.events import EventStream
-    from labelcache._runtime.inbox import Event
     from labelcache._runtime.informer import Informer
+    from labelcache._runtime.unread import Event
     from labelcache._workqueue import WorkQueue
 else:
 

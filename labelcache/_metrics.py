@@ -45,6 +45,7 @@ COUNTERS = {
     "listed_objects": Family("Objects received in lists.", _RESOURCE),
     "relists": Family("Full lists begun.", (*_RESOURCE, "reason")),
     "errors": Family("Failed lists, watches and probes.", (*_RESOURCE, "reason")),
+    "bad_selectors": Family("Selectors in objects that are not valid, and so select nothing.", _RESOURCE),
     "wrapped_calls": Family("Calls through Cache.wrap, by what answered them.", (*_RESOURCE, "source")),
     "workqueue_retries": Family("Reconciles that raised.", ("queue",)),
 }

@@ -140,12 +140,12 @@ class WorkQueue(Generic[K]):
             if key in self._again:
                 self._ready[key] = self._again.pop(key)
             error = asyncio.CancelledError() if task.cancelled() else task.exception()
-            if error:
+            if error is not None:  # an exception can be falsy
                 delay = self._backoffs.setdefault(key, self._new_backoff()).delay()
                 self.add(key, delay=delay)
             else:
                 self._backoffs.pop(key, None)
-        if error and not self._cancelling:
+        if error is not None and not self._cancelling:
             self._metrics.count("workqueue_retries")
             log.error("queue %r: %s failed, retrying in %.2g s\n%s", self._name, repr(key)[:320], delay, _trace(error))
         self._changed.set()

@@ -8,6 +8,7 @@
 from __future__ import annotations
 
 import builtins
+import math
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,18 +16,20 @@ from typing import Any, Self
 
 from kubernetes_asyncio.client import ApiClient
 
+from labelcache._clock import now
 from labelcache._errors import StaleError
 from labelcache._objects.resource import Resource
 from labelcache._runtime import cache as async_cache
 from labelcache._runtime.arguments import requested_scope
 from labelcache._runtime.background import Background
-from labelcache._runtime.caller import Caller
-from labelcache._runtime.inbox import Event, Inbox
+from labelcache._runtime.caller import Caller, deadline_in
+from labelcache._runtime.inbox import Inbox
 from labelcache._runtime.pacer import Pace, Pacer
+from labelcache._runtime.unread import Event
 from labelcache._runtime.waiting import Predicate, Wait
 from labelcache._selectors.fields import Fields
 from labelcache._selectors.selector import SelectorLike
-from labelcache._store.query import Query
+from labelcache._store.query import Namespaces, Query
 from labelcache._store.reader import Reader
 
 __all__ = ["Cache", "EventStream", "Informer"]
@@ -50,19 +53,23 @@ class EventStream:
         return self
 
     def __next__(self) -> Event:
-        while (event := self._inbox.take_if_settled()) is None:
-            if self._inbox.closed:
-                raise StopIteration
+        if (event := self._wait_until(math.inf)) is None:
+            raise StopIteration
+        return event
+
+    def take(self, timeout: float | None = 0) -> Event | None:
+        """The next event, waiting up to `timeout` seconds for one. None if there is none, or the stream has ended."""
+        event = None if timeout == 0 else self._wait_until(deadline_in(timeout))
+        return event or self._inbox.take()
+
+    def _wait_until(self, deadline: float) -> Event | None:
+        while (event := self._inbox.take_if_settled()) is None and not self._inbox.closed and now() < deadline:
             try:
-                self._background.run(self._inbox.wait)
+                self._background.run(self._inbox.wait, deadline=deadline)
             except StaleError:
                 if not self._inbox.closed:
                     raise
         return event
-
-    def take(self) -> Event | None:
-        """The next event without waiting, or None once the stream is level with what reads show."""
-        return self._inbox.take()
 
     def close(self) -> None:
         """End the stream. Leaving its `with` does this too."""
@@ -88,7 +95,7 @@ class Informer(Reader):
         self,
         selector: SelectorLike = "",
         *,
-        namespace: str | None = None,
+        namespace: Namespaces = None,
         fields: Fields = None,
         owner: Any = None,
         initial: bool = True,
@@ -102,7 +109,7 @@ class Informer(Reader):
         predicate: Predicate,
         selector: SelectorLike = "",
         *,
-        namespace: str | None = None,
+        namespace: Namespaces = None,
         fields: Fields = None,
         owner: Any = None,
         timeout: float | None = 60,

@@ -103,3 +103,17 @@ except KeyboardInterrupt:
     first, rest, errors = await asyncio.to_thread(run)
     assert (first, rest) == ("True\n", "interrupted\n")
     assert [line for line in errors.splitlines() if not line.startswith("waiting for")] == []
+
+
+async def test_a_stream_is_read_with_a_timeout(fake):
+    with blocking.Cache(kubeconfig=fake.kubeconfig, registry=None) as cache:
+        pods = await asyncio.to_thread(cache.informer, "pods")
+        with pods.events() as events:
+            started = time.monotonic()
+            assert (events.take(), await asyncio.to_thread(events.take, 0.05)) == (None, None)
+            assert time.monotonic() - started >= 0.05
+            waiting = asyncio.create_task(asyncio.to_thread(events.take, timeout=60))
+            fake.apply(pod("a"))
+            assert (await waiting).object.name == "a"
+            waiting = asyncio.create_task(asyncio.to_thread(events.take, timeout=None))
+        assert await waiting is None

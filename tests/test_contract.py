@@ -6,9 +6,10 @@ import uuid
 
 import pytest
 
+from labelcache._objects.catalog import built_in_kinds
 from labelcache.testing import FakeCluster
-from labelcache.testing._catalog import built_in_kinds
 from tests.support.api import Api, ApiError, collection_of, path_of
+from tests.support.certificates import signing_request
 from tests.support.objects import config_map, crd, manifest, names, node, pod, secret, service
 from tests.support.programs import minor_version
 from tests.support.waiting import eventually, install
@@ -56,14 +57,40 @@ async def watch(api, path, accept="application/json", **query):
         return [(event["type"], event["object"]) for event in map(json.loads, (await response.read()).splitlines())]
 
 
-async def test_discovery(api):
-    for kind in built_in_kinds():
-        root = f"/apis/{kind.group}/{kind.versions[0]}" if kind.group else "/api/v1"
-        served = {each["name"]: each for each in (await api.request("GET", root))["resources"]}
-        entry = served[kind.plural]
-        assert (entry["kind"], entry["namespaced"]) == (kind.name, kind.namespaced)
-        assert set(kind.short_names) <= set(entry.get("shortNames", ()))
-        assert (f"{kind.plural}/status" in served) == kind.has_status
+async def test_discovery(api, which):
+    groups = [each for each in (await api.request("GET", "/apis"))["groups"] if not each["name"].endswith(".com")]
+    served = {}
+    for api_version in ["v1", *(each["groupVersion"] for group in groups for each in group["versions"])]:
+        entries = (await api.request("GET", f"/api{'s' * ('/' in api_version)}/{api_version}"))["resources"]
+        for each in entries:
+            if "watch" in each["verbs"] and "beta" not in api_version:
+                has_status = any(other["name"] == f"{each['name']}/status" for other in entries)
+                traits = each["kind"], each["namespaced"], tuple(each.get("shortNames", ())), has_status
+                served[api_version, each["name"]] = traits
+    catalog = {
+        (kind.api_version(version), kind.plural): (kind.name, kind.namespaced, kind.short_names, kind.has_status)
+        for kind in built_in_kinds()
+        for version in kind.versions
+    }
+    assert served.items() <= catalog.items() if which and minor_version() < 34 else served == catalog
+
+
+async def test_a_namespace_is_labelled_with_its_name(api, ns):
+    patched = await api.patch(manifest("v1", "Namespace", ns), {"metadata": {"labels": None}})
+    assert patched["metadata"]["labels"] == {"kubernetes.io/metadata.name": ns}
+
+
+async def test_an_autoscaler_in_both_versions(api, ns):
+    target = {"kind": "Deployment", "name": "x", "apiVersion": "apps/v1"}
+    spec = {"minReplicas": 1, "maxReplicas": 2, "scaleTargetRef": target}
+    old = manifest(
+        "autoscaling/v1", "HorizontalPodAutoscaler", "a", ns, spec=spec | {"targetCPUUtilizationPercentage": 70}
+    )
+    assert (await api.create(old))["spec"] == old["spec"]
+    assert (await api.patch(old, {"spec": {"targetCPUUtilizationPercentage": 60}}))["spec"]["maxReplicas"] == 2
+    cpu = {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 60}}
+    (new,) = await api.list(f"/apis/autoscaling/v2/namespaces/{ns}/horizontalpodautoscalers")
+    assert new["spec"] == spec | {"metrics": [{"type": "Resource", "resource": cpu}]}
 
 
 async def test_create_and_get(api, ns):
@@ -120,6 +147,9 @@ async def test_which_kinds_have_a_generation_and_echo_a_delete(api, which, ns):
     storage = {"accessModes": ["ReadWriteOnce"]}
     role = {"roleRef": {"kind": "ClusterRole", "name": "x"}}
     target = {"kind": "Deployment", "name": "x", "apiVersion": "apps/v1"}
+    rule = {"apiGroups": ["a.test"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["x"]}
+    event = {"eventTime": "2025-01-01T00:00:00.000000Z", "type": "Normal", "regarding": {"namespace": ns}}
+    event |= dict.fromkeys(("reportingController", "reportingInstance", "action", "reason"), "x")
     specs = dict.fromkeys(("DaemonSet", "Deployment", "ReplicaSet", "StatefulSet"), workload) | {
         "Pod": template["spec"],
         "Service": service("s")["spec"],
@@ -130,8 +160,38 @@ async def test_which_kinds_have_a_generation_and_echo_a_delete(api, which, ns):
         "HorizontalPodAutoscaler": {"maxReplicas": 1, "scaleTargetRef": target},
         "PersistentVolume": storage | {"capacity": {"storage": "1"}, "hostPath": {"path": "/x"}},
         "PersistentVolumeClaim": storage | {"resources": {"requests": {"storage": "1"}}},
+        "APIService": {
+            "group": f"{name}.example.com",
+            "version": "v1",
+            "groupPriorityMinimum": 1,
+            "versionPriority": 1,
+        },
+        "CertificateSigningRequest": {"request": signing_request(), "signerName": "a.test/b", "usages": ["any"]},
+        "IngressClass": {"controller": "a.test/b"},
+        "IPAddress": {"parentRef": {"resource": "services", "name": "x"}},
+        "ServiceCIDR": {"cidrs": ["192.0.2.0/24"]},
+        "CSIDriver": {},
+        "CSINode": {"drivers": []},
+        "VolumeAttachment": {"attacher": "x", "nodeName": "x", "source": {"persistentVolumeName": "x"}},
+        "ValidatingAdmissionPolicy": {
+            "matchConstraints": {"resourceRules": [rule]},
+            "validations": [{"expression": "true"}],
+        },
+        "ValidatingAdmissionPolicyBinding": {"policyName": "x", "validationActions": ["Warn"]},
+        "DeviceClass": {},
+        "ResourceClaim": {},
+        "ResourceClaimTemplate": {"spec": {}},
+        "ResourceSlice": {"driver": "a.test", "nodeName": "x", "pool": {"name": "x", "resourceSliceCount": 1}},
+        "FlowSchema": {"priorityLevelConfiguration": {"name": "x"}},
+        "PriorityLevelConfiguration": {"type": "Limited", "limited": {"limitResponse": {"type": "Reject"}}},
     }
+    special_names = {"APIService": f"v1.{name}.example.com", "IPAddress": "192.0.2.1"}
     others = {
+        "PodTemplate": {"template": template},
+        "ControllerRevision": {"data": {}},
+        "CSIStorageCapacity": {"storageClassName": "x"},
+        "VolumeAttributesClass": {"driverName": "x", "parameters": {"a": "b"}},
+        "RuntimeClass": {"handler": "x"},
         "Event": {"involvedObject": {"namespace": ns}},
         "StorageClass": {"provisioner": "x"},
         "EndpointSlice": {"addressType": "IPv4"},
@@ -140,13 +200,17 @@ async def test_which_kinds_have_a_generation_and_echo_a_delete(api, which, ns):
     }
     seen, modelled = {}, {}
     for kind in built_in_kinds():
-        if kind.name not in ("Namespace", "CustomResourceDefinition"):
-            body = {"spec": specs[kind.name]} if kind.name in specs else others.get(kind.name, {})
-            obj = manifest(kind.api_version(kind.versions[0]), kind.name, name, kind.namespaced and ns, **body)
-            path = f"{collection_of(obj).rpartition('/')[0]}/{kind.plural}"
+        api_version = kind.api_version(kind.versions[0])
+        body = {"spec": specs[kind.name]} if kind.name in specs else others.get(kind.name, {})
+        body = event if kind.group == "events.k8s.io" else body
+        obj = manifest(api_version, kind.name, special_names.get(kind.name, name), kind.namespaced and ns, **body)
+        path = f"{collection_of(obj).rpartition('/')[0]}/{kind.plural}"
+        is_too_new = which and minor_version() < 34 and (await api.session.get(path)).status == 404
+        if kind.name not in ("Namespace", "CustomResourceDefinition") and not is_too_new:
             made = await api.request("POST", path, obj)
-            await api.request("PATCH", f"{path}/{name}", {"metadata": {"finalizers": None}})
-            answer = await api.request("DELETE", f"{path}/{name}", propagationPolicy="Background")
+            path += f"/{obj['metadata']['name']}"
+            await api.request("PATCH", path, {"metadata": {"finalizers": None}})
+            answer = await api.request("DELETE", path, propagationPolicy="Background")
             seen[kind.name] = "generation" in made["metadata"], answer["kind"] != "Status"
             modelled[kind.name] = kind.has_generation, kind.delete_echoes
     if which and minor_version() < 33:  # pods have had a generation since then

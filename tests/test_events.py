@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from labelcache import ObjectError, StaleError, WaitTimeout
-from labelcache._runtime import pacer
+from labelcache._runtime import pacer, unread
 from tests.support.model import subscribers
 from tests.support.objects import config_map, names, pod
 from tests.support.waiting import converged
@@ -69,7 +69,51 @@ async def test_a_slow_reader_gets_changes_merged(fake, pods):
             fake.apply(web("b", str(version)))
         await fake.settle()
         seen = [(e.type, e.object.name, e.old and e.old.labels["v"], e.object.labels["v"]) for e in drain(events)]
-        assert seen == [("modified", "a", "1", "299"), ("deleted", "b", "1", "1"), ("added", "b", None, "299")]
+        assert [each for each in seen if each[1] == "a"] == [("modified", "a", "1", "299")]
+        expected = []
+        for version in map(str, range(2, 300)):
+            expected += [("added", f"brief-{version}", None, "1"), ("deleted", f"brief-{version}", "1", "1")]
+            expected += [("deleted", "b", *[str(int(version) - 1)] * 2), ("added", "b", None, version)]
+        assert seen[1:] == expected
+
+
+async def test_an_object_that_came_and_went_unread_ends_with_its_final_state(api, cache, ns):
+    pods = await cache.informer("pods", namespace=ns)
+    async with pods.events() as events:
+        for phase in ("Failed", "Succeeded"):
+            made = await api.create(pod("task", ns))
+            await api.patch(made, {"status": {"phase": phase}}, "/status")
+            await pods.wait_for_write(await api.delete(made, gracePeriodSeconds=0))
+        seen = drain(events)
+    assert [(each.type, each.gone) for each in seen] == [("added", False), ("deleted", True)] * 2
+    assert [each.object.field("status.phase") for each in seen[1::2]] == ["Failed", "Succeeded"]
+    assert [each.old for each in seen[1::2]] == [each.object for each in seen[::2]]
+
+
+@pytest.mark.parametrize("limit", [("MOST_PASSED", 5), ("MOST_PASSED_BYTES", 4000)], ids=["objects", "bytes"])
+async def test_a_stream_that_is_never_read_says_that_it_lost_events(fake, pods, monkeypatch, caplog, limit):
+    monkeypatch.setattr(unread, *limit)
+    for number in range(20):
+        fake.apply(web(f"old-{number}"))
+    await fake.settle()
+    async with pods.events("app=web") as neglected, pods.events("app=web") as read:
+        waiting = asyncio.create_task(pods.wait_for(lambda found: "last" in names(found)))
+        for number in range(20):  # neither objects that were there at the start nor one that flaps count
+            fake.delete("pods", f"old-{number}")
+            fake.apply(web("a") if number % 2 else pod("a"))
+        await fake.settle()
+        assert neglected.take().type == "added"
+        for number in range(20):
+            drain(read)
+            fake.delete(fake.apply(web(f"brief-{number}")))
+            await fake.settle()
+        assert summary(read) == [("added", "brief-19", False), ("deleted", "brief-19", True)]
+        for _ in range(2):
+            with pytest.raises(StaleError, match="came and went unread") as caught:
+                await anext(neglected)
+        assert caught.value.reason == "behind" and caplog.text.count("came and went unread") == 1
+        fake.apply(web("last"))
+        await waiting
 
 
 async def test_a_relist_emits_only_real_differences(real, api, relay, new_cache, ns):

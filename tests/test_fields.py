@@ -1,11 +1,14 @@
 """Fields, owners and custom indexes."""
 
+import contextlib
 import itertools
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from kubernetes_asyncio.client import V1ConfigMap, V1ObjectMeta
 
-from labelcache import ObjectError, SelectorError, Store
+from labelcache import ObjectError, Selector, SelectorError, Store
 from labelcache._selectors.fields import ALL_FIELDS, KIND_FIELDS
 from tests.support.api import Api, ApiError
 from tests.support.objects import config_map, manifest, names, node, pod, secret, service
@@ -67,12 +70,40 @@ def test_a_function_that_raises_spoils_only_its_index_until_the_object_changes(s
     store.upsert(pod("bad", labels={"size": "hunter2"}))
     store.upsert(pod("later"))
     assert len(store.list(fields="spec.nodeName=")) == 3
-    for selector in ("", "app=none"):
+    assert store.list("app=none", fields={"size": "0"}) == []
+    for selector in ("", "size"):
         with pytest.raises(ObjectError, match=r"'size' failed on 'default/bad': ValueError at .*test_fields") as caught:
             store.list(selector, fields={"size": "0"})
     assert "hunter2" not in str(caught.value) and caught.value.__context__ is None
     store.upsert(pod("bad", labels={"size": "02"}))
     assert names(store.list(fields="size=2")) == ["bad"]
+
+
+SIZES = st.sampled_from(["1", "2", "x"])
+ALTERNATIVES = st.lists(st.sampled_from(["", "a=1", "a=2", "b!=1", "a=x,b=2"]), min_size=1, max_size=2)
+
+
+@given(
+    st.lists(st.fixed_dictionaries({"a": SIZES, "b": SIZES}), max_size=4),
+    ALTERNATIVES,
+    st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from(["=", "!="]), st.sampled_from("12")), max_size=2),
+)
+def test_a_failed_index_raises_only_where_the_answer_depends_on_it(labels, alternatives, clauses):
+    store = Store(pod(f"p{number}", labels=each) for number, each in enumerate(labels))
+    for key in "ab":
+        store.add_index(key, lambda pod, key=key: int(pod.labels[key]))
+    selector = Selector.parse(alternatives[0]) | alternatives[-1]
+    fields = ",".join(map("".join, clauses))
+    possible = [
+        each
+        for each in store.list(selector)
+        if all(each.labels[k] == "x" or (each.labels[k] == v) == (operator == "=") for k, operator, v in clauses)
+    ]
+    is_in_doubt = any(each.labels[key] == "x" for each in possible for key, *_ in clauses)
+    with pytest.raises(ObjectError) if is_in_doubt else contextlib.nullcontext():
+        assert store.list(selector, fields=fields) == possible
+    with pytest.raises(ObjectError) if is_in_doubt else contextlib.nullcontext():
+        assert len(store.view(selector, fields=fields)) == len(possible)
 
 
 def test_a_path_to_something_that_is_not_a_value(store):

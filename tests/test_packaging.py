@@ -1,11 +1,14 @@
 """The package works away from the checkout, with only what it declares."""
 
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.support.programs import Missing, conda_forges
 
 ROOT = Path(__file__).parents[1]
 
@@ -38,3 +41,23 @@ def test_installs_from_a_git_url_and_from_a_wheel(tmp_path, monkeypatch):
     code = "from labelcache import *; import labelcache, labelcache.testing; print(*labelcache.__path__)"
     installed = Path(run(programs / "python", "-c", code, cwd=tmp_path).strip())
     assert programs.parent in installed.parents and (installed / "py.typed").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("build", ["cffi", "conda-forge"])
+def test_other_builds_of_zstandard(tmp_path, monkeypatch, build):
+    if build == "cffi":
+        monkeypatch.setenv("PYTHON_ZSTANDARD_IMPORT_POLICY", "cffi")
+    else:
+        try:
+            (tmp_path / "zstandard").symlink_to(conda_forges("zstandard"))
+        except Missing as missing:
+            pytest.skip(str(missing))
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}{os.pathsep}{ROOT}")
+    code = """if True:
+        import labelcache, zstandard
+        objects = [{"metadata": {"name": f"o{n:03}"}, "data": {"text": f"{n} " * 99}} for n in range(300)]
+        print(labelcache.Store(objects).list() == objects, "multi_compress_to_buffer" in zstandard.backend_features)
+    """
+    assert run(sys.executable, "-c", code, cwd=tmp_path).split() == ["True", "False"]
+    assert "index:" in run(sys.executable, "-m", "labelcache", "demo", cwd=tmp_path)

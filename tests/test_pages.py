@@ -27,14 +27,14 @@ class Chunks:
         return self._left.pop() if self._left else b""
 
 
-async def read(whole, size, held):
+async def read(page, size, held, whole=True):
     reader = pages.PageReader(Codec().pack)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pages, "MOST_HELD", held)
         patch.setattr(pages, "SLICE_BYTES", held)
         patch.setattr(pages, "MAX_OBJECT_BYTES", 100_000)
-        slices = [each async for each in reader.read(Chunks(whole, size))]
-    return [resource.to_dict() for each in slices for resource in each], reader.summary
+        slices = [each async for each in reader.read(Chunks(page, size))]
+    return [resource.to_dict() if whole else resource for each in slices for resource in each], reader.summary
 
 
 @given(

@@ -119,8 +119,7 @@ def test_selecting_by_path_and_with_a_bad_selector():
     monitors, web = Store([monitor("good", {"app": "web"})]), pod("p", "prod", {"app": "web"})
     assert names(monitors.selecting(web, path="spec.pods")) == ["good"]
     monitors.upsert(monitor("bad", {"app": 1}))
-    with pytest.raises(ObjectError, match="prod/bad"):
-        monitors.selecting(web, path="spec.pods")
+    assert names(monitors.selecting(web, path="spec.pods")) == ["good"]
     monitors.delete("prod/bad")
     assert names(monitors.selecting(web, path="spec.pods")) == ["good"]
 

@@ -171,3 +171,21 @@ async def test_the_log_names_the_key_and_what_failed_inside_a_task_group(queue, 
         queue.add(("prod", "web"))
         await eventually(lambda: caplog.text)
     assert "('prod', 'web') failed" in caplog.text and "LookupError, which led to" in caplog.text
+
+
+async def test_an_exception_that_is_falsy_is_a_failure():
+    class NoErrors(Exception):
+        def __len__(self):
+            return 0
+
+    queue, tries = WorkQueue(registry=None, first_retry=0.001), []
+
+    async def reconcile(key):
+        tries.append(key)
+        if len(tries) == 1:
+            raise NoErrors
+        queue.close()
+
+    queue.add("a")
+    await asyncio.wait_for(queue.run(reconcile), 30)
+    assert tries == ["a", "a"]

@@ -16,6 +16,7 @@ from labelcache._kube.body import Body
 from labelcache._kube.faults import Fault, parsing
 from labelcache._kube.stream import MAX_OBJECT_BYTES, SLICE
 from labelcache._objects.codec import Sections
+from labelcache._objects.rawjson import UNDECODABLE, end_of_value, members_of, open_level
 from labelcache._objects.resource import Resource
 
 MOST_HELD = 12 * 1024 * 1024  # bytes of a response; past that, the objects that are whole are taken out of it
@@ -38,7 +39,6 @@ class _Page(msgspec.Struct):
 
 _decode_page = msgspec.json.Decoder(_Page).decode
 _decode_items = msgspec.json.Decoder(list[Sections]).decode
-_value_at = json.JSONDecoder().raw_decode  # slower than msgspec, but it says where a value ends
 _PUNCTUATION = re.compile(r"[ \t\r\n:,]*")
 _COMMA = re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
 
@@ -90,7 +90,14 @@ class PageReader:
                     )
                 limit = min(max(MOST_HELD, 2 * buffer.tell()), MAX_OBJECT_BYTES)
 
-        page = _page_in(buffer.getbuffer()[: buffer.tell()])
+        page = _page_in(buffer)
+        if page is None:  # it is damaged, or one object is beyond msgspec
+            for resources in self._take_whole_objects(buffer):
+                objects += len(resources)
+                yield resources
+                await asyncio.sleep(0)
+            page = _page_by_hand(buffer)
+        _check(page)
         items = page.items or []
         step = max(1, min(SLICE, len(items) * SLICE_BYTES // buffer.tell()))
         for start in range(0, len(items), step):
@@ -109,20 +116,42 @@ class PageReader:
             first = rest = _start_of_items(text)
             while first and (end := _end_of_slice(text, rest)):
                 items = f"[{text[rest : end.start()]}]".encode("latin-1")
-                yield self._pack(_decode_items(items))
+                yield self._pack(_items_in(items))
                 rest = end.end()
         buffer.seek(first)
         buffer.write(text[rest:].encode("latin-1"))
 
 
-def _page_in(whole: memoryview) -> _Page:
+def _page_in(buffer: io.BytesIO) -> _Page | None:
+    try:
+        return _decode_page(buffer.getbuffer()[: buffer.tell()])
+    except UNDECODABLE:
+        return None
+
+
+def _page_by_hand(buffer: io.BytesIO) -> _Page:
     with parsing("a list"):
-        page = _decode_page(whole)
+        members = members_of(bytes(buffer.getbuffer()[: buffer.tell()]))
+        items = members.pop("items", None)
+        page = _decode_page(msgspec.json.encode(members))
+        page.items = msgspec.UNSET if items is None else _items_in(items)
+    return page
+
+
+def _items_in(raw: bytes | msgspec.Raw) -> list[Sections]:
+    try:
+        return _decode_items(raw)
+    except UNDECODABLE:
+        if not isinstance(items := open_level(raw), list):
+            raise
+    return [members_of(item) for item in items]
+
+
+def _check(page: _Page) -> None:
     if page.items is msgspec.UNSET and not page.kind.endswith("List"):
         raise Fault("malformed", "the answer to a list is not a list")
     if page.metadata.version in ("", "0"):
         raise Fault("not_watchable", "the server's list has no resourceVersion to watch from")
-    return page
 
 
 def _start_of_items(text: str) -> int:
@@ -130,11 +159,11 @@ def _start_of_items(text: str) -> int:
     at = text.find("{") + 1
     try:
         while True:
-            key, at = _value_at(text, _past_punctuation(text, at))
-            at = _past_punctuation(text, at)
-            if key == "items" and text.startswith("[", at):
+            key = _past_punctuation(text, at)
+            at = _past_punctuation(text, end_of_value(text, key))
+            if text.startswith('"items"', key) and text.startswith("[", at):
                 return _past_punctuation(text, at + 1)
-            _, at = _value_at(text, at)
+            at = end_of_value(text, at)
     except json.JSONDecodeError:
         return 0
 
@@ -144,7 +173,7 @@ def _end_of_slice(text: str, start: int) -> re.Match[str] | None:
     comma, at = None, start
     for _ in range(SLICE // 2):  # each costs about twice as much as in a page that is decoded at once
         try:
-            _, at = _value_at(text, at)
+            at = end_of_value(text, at)
         except json.JSONDecodeError:  # it has not all arrived. If it is damaged, decoding the page will say so
             break
         following = _COMMA.match(text, at)

@@ -11,6 +11,7 @@ import msgspec
 from labelcache._kube.faults import Fault, parsing, status_fault
 from labelcache._kube.versions import after_bookmark, after_change
 from labelcache._objects.codec import Codec, Sections
+from labelcache._objects.rawjson import UNDECODABLE, members_of
 from labelcache._objects.resource import Deleted, Update
 
 MAX_OBJECT_BYTES = 32 * 1024 * 1024  # a legal object can make a line of 10 MB
@@ -28,6 +29,11 @@ class _Bookmark(msgspec.Struct, rename="camel"):
 
 _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_bookmark = msgspec.json.Decoder(_Bookmark).decode
+
+
+def _event_by_hand(line: bytes) -> _Event:
+    members = members_of(line)
+    return _Event(msgspec.json.decode(members.get("type", b""), type=str), members_of(members.get("object", b"")))
 
 
 class Batch(NamedTuple):
@@ -102,7 +108,10 @@ class Batches:
     def _take_events(self) -> list[_Event]:
         events: list[_Event] = []
         for line in self._lines[:SLICE]:
-            event = _decode_event(line)
+            try:
+                event = _decode_event(line)
+            except UNDECODABLE:
+                event = _event_by_hand(line)
             if event.type not in ("MODIFIED", "ADDED", "DELETED", "BOOKMARK"):
                 if events:
                     break

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterable
 from typing import Any
 from weakref import WeakValueDictionary
@@ -13,14 +14,16 @@ from msgspec import Raw
 
 from labelcache._errors import ObjectError, quoted
 from labelcache._objects.frozen import FrozenDict
-from labelcache._objects.resource import Resource
-from labelcache._objects.wire import one_level
+from labelcache._objects.rawjson import UNDECODABLE, only
+from labelcache._objects.resource import Resource, raw_sections
+from labelcache._objects.wire import as_manifest, one_level
 
 Sections = dict[str, Raw]
 
 _LEVEL = -1  # level 1 saves a sixth of the bytes for 60% more time
 _WORTH_COMPRESSING = 64
-_WORTH_A_BATCH = 16
+# A batch lets go of the GIL only once, and a busy thread keeps it for 5 ms each time. Not every build has batches.
+_WORTH_A_BATCH = 16 if "multi_compress_to_buffer" in zstandard.backend_features else math.inf
 _DICTIONARY_BYTES = 32 * 1024
 _FRAME_START = zstandard.FRAME_HEADER[0]  # no JSON text starts with this byte
 
@@ -42,8 +45,10 @@ _refuse_nan = json.JSONEncoder(allow_nan=False, check_circular=False, default=la
 
 def sections_of(obj: Any) -> Sections:
     """Encode an object that a user supplied."""
+    if isinstance(obj, Resource):
+        return raw_sections(obj)
     try:
-        plain = one_level(obj)
+        plain = as_manifest(obj)
         sections = _decode_sections(_encode(plain))
         for name, section in sections.items():
             if b"null" in bytes(section):  # msgspec writes NaN and infinity as null; the standard encoder objects
@@ -104,11 +109,17 @@ class Codec:
 
     def _resource(self, sections: Sections, packed: dict[str, bytes]) -> Resource:
         try:
-            metadata = _decode_metadata(sections["metadata"])
-        except KeyError:
-            raise ObjectError("the object has no metadata") from None
-        except (ValueError, RecursionError) as error:
-            raise ObjectError(f"the object's metadata is malformed: {error}") from None
+            try:
+                metadata = _decode_metadata(sections["metadata"])
+            except UNDECODABLE:  # as managedFields can be
+                metadata = _decode_metadata(only(sections["metadata"], _Metadata.__struct_encode_fields__))
+        except (KeyError, ValueError, RecursionError) as error:
+            flaw = (
+                f"the object's metadata is malformed: {error}"
+                if "metadata" in sections
+                else "the object has no metadata"
+            )
+            raise ObjectError(f"{flaw}; if it is a List, pass its items" if "items" in sections else flaw) from None
         name, namespace = metadata.name, metadata.namespace or None
         key = f"{namespace}/{name}" if namespace else name
         if not name or "/" in name or (namespace and "/" in namespace):
@@ -134,7 +145,7 @@ class Codec:
         if len(sections) < _WORTH_A_BATCH:
             # Copied, because what compress() returns keeps an allocation as large as its input.
             frames = [bytes(memoryview(compressor.compress(section))) for section in sections]
-        else:  # a batch lets go of the GIL only once, and a busy thread keeps it for 5 ms each time
+        else:
             frames = [frame.tobytes() for frame in compressor.multi_compress_to_buffer(sections)]
         self._compressors.append(compressor)
         return frames

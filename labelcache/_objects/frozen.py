@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 
@@ -36,6 +36,37 @@ class _NestedDict(FrozenDict):
 
     def items(self) -> Any:
         return {key: self[key] for key in self}.items()
+
+
+class Unreadable:
+    """Stands in a `PartlyReadDict` for a member that cannot be decoded."""
+
+    def __init__(self, error: Callable[[], Exception]) -> None:
+        self.error = error
+
+    def __eq__(self, _: object) -> bool:
+        raise self.error()
+
+    def __repr__(self) -> str:
+        return "<cannot be decoded>"
+
+
+class PartlyReadDict(_NestedDict):
+    __slots__ = ()
+
+    def __getitem__(self, key: str) -> Any:
+        if type(value := super().__getitem__(key)) is Unreadable:
+            raise value.error()
+        return value
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def __iter__(self) -> Iterator[str]:  # so that dict(self) goes through __getitem__
+        return dict.__iter__(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 class _NestedList(list[Any]):

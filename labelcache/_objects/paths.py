@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from types import EllipsisType
 from typing import Any
@@ -11,6 +12,7 @@ import msgspec
 from msgspec import Raw
 
 from labelcache._errors import SelectorError, quoted
+from labelcache._objects.rawjson import open_level
 
 Steps = tuple[str | int | EllipsisType, ...]  # a key, a list index, or `...` for `[*]`
 
@@ -21,7 +23,6 @@ _STEP = re.compile(
       | \.?\[\s*(?: "(?P<double>[^"]*)" | '(?P<single>[^']*)' | (?P<index>-?[0-9]+) | (?P<each>\*) )\s*\]""",
     re.VERBOSE,
 )
-_open_one_level = msgspec.json.Decoder(dict[str, Raw] | list[Raw] | str | int | float | bool | None).decode
 
 
 def parse_path(path: str) -> Steps:
@@ -52,25 +53,25 @@ def _parse(path: str) -> Steps:
     return tuple(steps)
 
 
-def walk(node: Any, steps: Steps, at: int = 0) -> list[Any]:
+def walk(node: Any, steps: Steps, at: int = 0, decode: Callable[[Raw], Any] = msgspec.json.decode) -> list[Any]:
     """Every value at the path, nulls left out. `Raw` JSON is decoded only along the way."""
     if at == len(steps):
-        value = msgspec.json.decode(node) if type(node) is Raw else node
+        value = decode(node) if type(node) is Raw else node
         return [] if value is None else [value]
     if type(node) is Raw:
-        node = _open_one_level(node)
+        node = open_level(node)
     step = steps[at]
     if step is ...:
         items = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
-        return [value for item in items for value in walk(item, steps, at + 1)]
+        return [value for item in items for value in walk(item, steps, at + 1, decode)]
     if isinstance(step, int):
         inside = isinstance(node, list) and -len(node) <= step < len(node)
-        return walk(node[step], steps, at + 1) if inside else []
+        return walk(node[step], steps, at + 1, decode) if inside else []
     if isinstance(node, list):
         raise SelectorError(f"the path meets a list before {quoted(step)}; put [*] or an index there")
     while isinstance(node, dict):
         at += 1
-        if step in node and (found := walk(node[step], steps, at)):
+        if step in node and (found := walk(node[step], steps, at, decode)):
             return found
         if at == len(steps) or not isinstance(steps[at], str):
             break

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from abc import ABCMeta
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from labelcache._errors import ScopeError
+from labelcache._errors import ObjectError, ScopeError, quoted
 from labelcache._objects.decode import decode, section_names
-from labelcache._objects.frozen import freeze, refuse
+from labelcache._objects.frozen import PartlyReadDict, Unreadable, freeze, refuse
 from labelcache._objects.paths import Steps, parse_path, walk
+from labelcache._objects.rawjson import UNDECODABLE, members_of
 
 T = TypeVar("T")
 
@@ -61,7 +63,13 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
 
     def to_dict(self) -> dict[str, Any]:
         """A private copy, as plain dicts and lists."""
-        return {name: _decode(self._codec.unpack(packed)) for name, packed in self._sections.items()}
+        whole = {}
+        for name, packed in self._sections.items():
+            try:
+                whole[name] = _decode(self._codec.unpack(packed))
+            except UNDECODABLE as error:
+                raise _undecodable(self, name, type(error)) from None
+        return whole
 
     def decode(self, target: type[T]) -> T:
         """A private copy, as a generated model such as V1Pod, a msgspec Struct or a dataclass."""
@@ -74,7 +82,23 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
     def __getitem__(self, section: str) -> Any:
         if section not in self:
             raise KeyError(section)
-        return freeze(_decode(self._codec.unpack(self._sections[section])))
+        text = self._codec.unpack(self._sections[section])
+        try:
+            return freeze(_decode(text))
+        except UNDECODABLE as error:
+            if not text.startswith(b"{"):
+                raise _undecodable(self, section, type(error)) from None
+        return self._partly_read(section, text)
+
+    def _partly_read(self, section: str, text: bytes) -> PartlyReadDict:
+        """So that one object's managedFields, say, does not stop a loop that reads everyone's annotations."""
+        members: dict[str, Any] = members_of(text)
+        for name, raw in members.items():
+            try:
+                members[name] = _decode(raw)
+            except UNDECODABLE as error:
+                members[name] = Unreadable(partial(_undecodable, self, f"{section}.{name}", type(error)))
+        return PartlyReadDict(members)
 
     def __contains__(self, section: object) -> bool:
         if section in self._sections:
@@ -107,7 +131,7 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
         text = self._codec.unpack(self._sections[section])
         try:
             return _encode_sorted(_decode(text))
-        except (RecursionError, msgspec.DecodeError):  # a table compares objects, and must get past every one
+        except UNDECODABLE:  # a table compares objects, and must get past every one
             return text
 
     def __ne__(self, other: object) -> bool:
@@ -129,12 +153,24 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
         return [("key", self.key)]
 
 
-def find_values(resource: Resource, steps: Steps) -> list[Any]:
+def find_values(resource: Resource, steps: Steps, decode: Callable[[Any], Any] = _decode) -> list[Any]:
     """Every value at a path."""
     section = str(steps[0])
     if section not in resource:
         return []
-    return walk(msgspec.Raw(resource._codec.unpack(resource._sections[section])), steps, 1)
+    try:
+        return walk(msgspec.Raw(resource._codec.unpack(resource._sections[section])), steps, 1, decode)
+    except UNDECODABLE as error:
+        raise _undecodable(resource, section, type(error)) from None
+
+
+def _undecodable(resource: Resource, part: str, error: type[Exception]) -> ObjectError:
+    cause = "is nested too deeply" if error is RecursionError else "holds text or a number that is not valid"
+    return ObjectError(f"{quoted(resource.key, 320)} cannot be decoded: something in {quoted(part)} {cause}")
+
+
+def packed_size(resource: Resource) -> int:
+    return sum(map(len, resource._sections.values()))
 
 
 def packed_section(resource: Resource, section: str) -> bytes | None:

@@ -12,7 +12,7 @@ from labelcache._kube.policy import Policy
 from labelcache._kube.resource_type import ResourceType
 from labelcache._selectors.fields import Fields, fields_of, format_fields, parse_fields
 from labelcache._selectors.parser import parse_labels
-from labelcache._selectors.requirement import NAMESPACE
+from labelcache._selectors.requirement import NAMESPACE, placed
 from labelcache._selectors.selector import SelectorLike, selector_from, terms_of
 from labelcache._store.scope import Scope
 
@@ -35,7 +35,7 @@ def requested_scope(
 ) -> Scope:
     """It can be checked before the resource is known."""
     namespaces = _namespaces(namespace)
-    terms = terms_of(selector)
+    terms = placed(terms_of(selector), is_settled=len(namespaces or ()) == 1)
     labels = []
     for requirement in terms[0] if len(terms) == 1 else ():
         names = requirement.values

@@ -6,7 +6,8 @@ import asyncio
 from typing import Self
 
 from labelcache._clock import now
-from labelcache._runtime.inbox import Event, Inbox
+from labelcache._runtime.inbox import Inbox
+from labelcache._runtime.unread import Event
 
 _LONGEST_TURN = 0.005
 
@@ -14,7 +15,7 @@ _LONGEST_TURN = 0.005
 class EventStream:
     """Get one from `Informer.events`, and use it in `async with` and `async for`.
 
-    Unread events are merged per object, so a slow reader costs at most two events an object.
+    Unread modifications of an object are merged, but its coming and its going are always told.
     """
 
     def __init__(self, inbox: Inbox) -> None:

@@ -15,7 +15,7 @@ from labelcache._runtime.pacer import Pace
 from labelcache._runtime.waiting import Predicate, Wait
 from labelcache._selectors.fields import Fields
 from labelcache._selectors.selector import SelectorLike
-from labelcache._store.query import Query
+from labelcache._store.query import Namespaces, Query
 from labelcache._store.reader import Reader
 
 
@@ -37,7 +37,7 @@ class Informer(Reader):
         self,
         selector: SelectorLike = "",
         *,
-        namespace: str | None = None,
+        namespace: Namespaces = None,
         fields: Fields = None,
         owner: Any = None,
         initial: bool = True,
@@ -55,7 +55,7 @@ class Informer(Reader):
         predicate: Predicate,
         selector: SelectorLike = "",
         *,
-        namespace: str | None = None,
+        namespace: Namespaces = None,
         fields: Fields = None,
         owner: Any = None,
         timeout: float | None = 60,

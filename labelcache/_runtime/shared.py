@@ -60,7 +60,7 @@ class SharedInformer:
     def __init__(self, served: Served, requested: Scope, options: Options, link: Link, health: Wakeup) -> None:
         self.served = served
         self.list_form = ListForm()
-        self.table = Table(scope_within(served.type, requested))
+        self.table = Table(scope_within(served.type, requested), lambda: self.metrics.count("bad_selectors"))
         self.freshness = Freshness(served.type, requested.namespaces, options.policy.max_staleness)
         self.disturbed = Wakeup()  # some waits may have to end: a caller has closed, say, or an index has failed
         self.stopped = False

@@ -24,7 +24,7 @@ class Wait:
         self._pace = pace
         self._caller = caller
         self._query = query
-        self._changes = Inbox(caller, query, initial=False)
+        self._changes = Inbox(caller, query, initial=False, keeps_events=False)
         self._predicate = predicate
         self._timeout = timeout
         self._deadline = deadline_in(timeout)

@@ -119,10 +119,11 @@ class _CachingClient:
                     continue
                 caller = Caller(shared, self._factory.process, metered=self._factory.options.registry is not None)
                 found = caller.read("list", list_objects, query, len)
-            except LabelCacheError:  # stale, or a bad selector, which the server will refuse in its own way
+                answer = await _as_the_server_would(found, shared, progress.version, type_name)
+            except LabelCacheError:  # stale, undecodable, or a bad selector, which the server refuses in its own way
                 continue
             self._count(route, "cache")
-            return await _as_the_server_would(found, shared, progress.version, type_name)
+            return answer
         return await ask_server()
 
     async def _write(self, route: _Route, ask_server: Callable[[], Awaitable[Any]]) -> Any:

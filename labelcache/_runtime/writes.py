@@ -16,6 +16,7 @@ from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
 from labelcache._clock import now
+from labelcache._errors import ObjectError
 from labelcache._kube.reflector import Reflector
 from labelcache._kube.versions import has_reached, is_number
 from labelcache._objects.codec import Codec, sections_of
@@ -204,7 +205,10 @@ class WriteTracker:
             return False
         if not scope.filtered:
             return True
-        return write.body is not None and scope.selector.matches(self._codec.pack([sections_of(write.body)])[0])
+        try:
+            return write.body is not None and scope.selector.matches(self._codec.pack([sections_of(write.body)])[0])
+        except ObjectError:  # something in it cannot be encoded, so it is not sure
+            return False
 
     def _held(self, key: str) -> Resource | None:
         return self._table.read(Contents.get, key)

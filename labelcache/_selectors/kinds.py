@@ -1,16 +1,24 @@
-"""Where each kind keeps its selector, and what an absent or empty one means there."""
+"""Where each kind keeps its selector, what an absent or empty one means there, and in which namespace it selects."""
 
 from __future__ import annotations
 
 import re
-from typing import Any
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from labelcache._errors import SelectorError, quoted
+import msgspec
+
+from labelcache._errors import ScopeError, SelectorError, quoted
+from labelcache._objects.catalog import BUILT_IN_GROUPS, IS_NAMESPACED
 from labelcache._objects.paths import Steps, parse_path, walk
+from labelcache._objects.rawjson import open_level
 from labelcache._objects.resource import Resource, find_values
 from labelcache._objects.wire import is_model, kind_of_model, to_wire
-from labelcache._selectors.requirement import NAMESPACE, Terms, one_of
-from labelcache._selectors.structured import labels_term, parse_structure
+from labelcache._selectors.requirement import NAMESPACE, UNPLACED, Term, Terms, one_of
+from labelcache._selectors.structured import parse_held, sequence
+
+Document = Resource | dict[str, Any]
 
 _SELECTOR = ("spec", "selector")
 SELECTOR_PATHS: dict[str, Steps] = {
@@ -24,35 +32,112 @@ SELECTOR_PATHS: dict[str, Steps] = {
     "Service": _SELECTOR,
     "StatefulSet": _SELECTOR,
 }
-_GROUPS = {"", "apps", "batch", "networking.k8s.io", "policy"}
+_KEYS = {"matchLabelKeys": False, "mismatchLabelKeys": True}  # whether each negates
+_MODIFIERS = ("namespaceSelector", "namespaces", *_KEYS)
 
 
-def selector_of(obj: Any, path: str | None) -> Terms:
-    document = document_of(obj)
-    kind = _kind(obj, document)
-    usual = SELECTOR_PATHS.get(kind)
-    steps = selector_steps(kind, path)
-    found = find(document, steps)
-    if steps != usual and not found and (steps[-1] == "nodeSelector" or "nodeAffinity" in steps):
-        found = [{}]  # no node selector means any node
-    elif steps == usual:
-        found = _by_the_rules_of(kind, document, found)
-    terms = tuple(term for structure in found for term in parse_structure(structure))
-    namespace = [document.namespace] if isinstance(document, Resource) else find(document, ("metadata", "namespace"))
-    if not any(namespace):
-        return terms
-    # At another path the selector may be for nodes or namespaces, which are in no namespace.
-    within = one_of(NAMESPACE, [str(namespace[0])] if steps == usual else [str(namespace[0]), ""])
-    return tuple((*term, within) for term in terms)
+class _Written(NamedTuple):
+    structure: Any
+    beside: dict[str, Any] | None = None  # the settings next to it that change what it selects
+
+
+class HeldSelector:
+    """The selector in an object. Making one raises for a bad path, and only `terms` for a bad selector."""
+
+    def __init__(self, obj: Any, path: str | None) -> None:
+        self._document = document = document_of(obj)
+        self._kind = kind_of_model(obj) if is_model(obj) else kind_of(document)
+        steps = selector_steps(self._kind, path)
+        self._is_usual = steps == SELECTOR_PATHS.get(self._kind)
+        self._is_affinity = "nodeAffinity" in steps
+        self._is_for_nodes = self._is_affinity or steps[-1] == "nodeSelector"
+        self._is_for_namespaces = "namespaceSelector" in steps
+        self._modifiers: list[str] = []
+        found = find(document, steps)
+        if self._is_usual:
+            found = _by_the_rules_of(self._kind, document, found)
+        elif self._is_for_nodes:
+            found = found or [{}]  # no node selector means any node
+        self._written = [_Written(each) for each in found]
+        if not (self._is_usual or self._is_for_nodes or self._is_for_namespaces):
+            self._look_beside(steps)
+
+    def doubt(self, *, any_namespace: bool) -> str:
+        """Why `terms` may be wider than what the object selects, if it may."""
+        keys = [name for name in self._modifiers if name in _KEYS]
+        if keys and self._kind != "Pod":
+            return (
+                f"{keys[0]} stands beside the selector, and takes its values from a pod's own labels; "
+                "pass a Pod, with any_namespace=True"
+            )
+        if self._modifiers and not any_namespace:
+            return (
+                f"{self._modifiers[0]} stands beside the selector, and changes what it selects; "
+                "pass any_namespace=True, and then say where to look with namespace=[...] on the read"
+            )
+        return ""
+
+    def terms(self, *, any_namespace: bool) -> Terms:
+        terms = tuple(
+            term + self._from_label_keys(beside, term)
+            for structure, beside in self._written
+            for term in parse_held(structure, skip_bad_terms=self._is_affinity)
+        )
+        home = () if any_namespace or self._modifiers else self._home()
+        return tuple(term + home for term in terms) if home else terms
+
+    def _home(self) -> Term:
+        namespace = namespace_of(self._document, self._kind)
+        if namespace is None:
+            return () if self._is_for_nodes or self._is_for_namespaces else (UNPLACED,)
+        if not namespace:
+            return ()
+        # At another path the selector may be for nodes or namespaces, which are in no namespace.
+        return (one_of(NAMESPACE, [namespace] if self._is_usual else [namespace, ""]),)
+
+    def _look_beside(self, steps: Steps) -> None:
+        names = [at for at, step in enumerate(steps) if isinstance(step, str) and step != "matchLabels"]
+        at = names[-1] if names else 0
+        holders = find(self._document, steps[:at], open_level) if at else [self._document]
+        written = []
+        for holder in holders:
+            if isinstance(holder, Resource | dict):
+                beside = {name: found[0] for name in _MODIFIERS if (found := _member(holder, name)) not in ([], [[]])}
+                self._modifiers += beside
+                # A NetworkPolicy's peer with only a namespaceSelector is every pod there.
+                absent: list[Any] = [{}] if steps[at] == "podSelector" and "namespaceSelector" in beside else []
+                written += [_Written(each, beside) for each in find(holder, steps[at:]) or absent]
+        if self._modifiers:
+            self._written = written
+
+    def _from_label_keys(self, beside: dict[str, Any] | None, term: Term) -> Term:
+        """Newer servers have written these into the selector already, as the labels were when the pod was made."""
+        if not beside or self._kind != "Pod":
+            return ()
+        (labels,) = find(self._document, ("metadata", "labels")) or [{}]
+        tested = {each.key for each in term}
+        return tuple(
+            one_of(key, [labels[key]], negated)
+            for name, negated in _KEYS.items()
+            for key in map(str, sequence(beside.get(name), name))
+            if key in labels and key not in tested
+        )
+
+
+def selector_of(obj: Any, path: str | None, *, any_namespace: bool) -> Terms:
+    held = HeldSelector(obj, path)
+    if doubt := held.doubt(any_namespace=any_namespace):
+        raise ScopeError(doubt)
+    return held.terms(any_namespace=any_namespace)
 
 
 def node_selector_of(pod: Any) -> Terms:
     document = document_of(pod)
-    if not find(document, ("spec", "containers")):
+    if not find(document, ("spec", "containers"), open_level):
         raise SelectorError("expected a pod or a pod template, with spec.containers")
-    labels = labels_term(next(iter(find(document, ("spec", "nodeSelector"))), None))
+    (labels,) = parse_held({"matchLabels": next(iter(find(document, ("spec", "nodeSelector"))), None)})
     affinity = find(document, ("spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"))
-    terms = parse_structure({"nodeSelectorTerms": None, **affinity[0]}) if affinity else ((),)
+    terms = parse_held({"nodeSelectorTerms": None, **affinity[0]}, skip_bad_terms=True) if affinity else ((),)
     return tuple(labels + term for term in terms)
 
 
@@ -65,7 +150,7 @@ def selector_steps(kind: str, path: str | None) -> Steps:
     return SELECTOR_PATHS[kind]
 
 
-def document_of(obj: Any) -> Resource | dict[str, Any]:
+def document_of(obj: Any) -> Document:
     if isinstance(obj, Resource):
         return obj
     try:
@@ -74,15 +159,42 @@ def document_of(obj: Any) -> Resource | dict[str, Any]:
         raise SelectorError(str(error)) from None
 
 
-def find(document: Resource | dict[str, Any], steps: Steps) -> list[Any]:
+def find(document: Document, steps: Steps, decode: Callable[[Any], Any] = msgspec.json.decode) -> list[Any]:
     if isinstance(document, Resource):
-        return find_values(document, steps)
+        return find_values(document, steps, decode)
     # A model's to_dict() spells its keys in snake_case.
-    snake = tuple(re.sub("[A-Z]", r"_\g<0>", step).lower() if isinstance(step, str) else step for step in steps)
-    return walk(document, steps) or walk(document, snake)
+    return walk(document, steps, 0, decode) or walk(document, tuple(map(_in_snake_case, steps)), 0, decode)
 
 
-def _by_the_rules_of(kind: str, document: Resource | dict[str, Any], found: list[Any]) -> list[Any]:
+def kind_of(document: Document) -> str:
+    kind = "".join(map(str, find(document, ("kind",))))
+    group = "".join(map(str, find(document, ("apiVersion",)))).rpartition("/")[0]
+    return kind if group in BUILT_IN_GROUPS else f"{kind}.{group}"  # Knative's Service is not a Service
+
+
+def namespace_of(document: Document, kind: str) -> str | None:
+    """It is "" for a cluster-scoped object, and None for a manifest that leaves it to whoever applies it."""
+    if isinstance(document, Resource):
+        namespace, uid = document.namespace or "", document.uid
+    else:
+        namespace, uid = ("".join(map(str, find(document, ("metadata", name)))) for name in ("namespace", "uid"))
+    if IS_NAMESPACED.get(kind) is False:
+        return ""
+    return namespace or ("" if uid and kind not in IS_NAMESPACED else None)
+
+
+def _member(holder: Document, name: str) -> list[Any]:
+    if isinstance(holder, Resource):
+        return find(holder, (name,)) if name in set(holder) else []
+    return find(holder, (name,)) if name in holder or _in_snake_case(name) in holder else []
+
+
+@lru_cache(maxsize=1024)
+def _in_snake_case(step: Any) -> Any:
+    return re.sub("[A-Z]", r"_\g<0>", step).lower() if isinstance(step, str) else step
+
+
+def _by_the_rules_of(kind: str, document: Document, found: list[Any]) -> list[Any]:
     if kind == "Service":
         return found if any(found) and find(document, ("spec", "type")) != ["ExternalName"] else []
     if kind == "NetworkPolicy":
@@ -90,11 +202,3 @@ def _by_the_rules_of(kind: str, document: Resource | dict[str, Any], found: list
     if kind == "ReplicationController" and not any(found):
         return [labels for labels in find(document, ("spec", "template", "metadata", "labels")) if labels]
     return found
-
-
-def _kind(obj: Any, document: Resource | dict[str, Any]) -> str:
-    if is_model(obj):
-        return kind_of_model(obj)
-    kind = "".join(map(str, find(document, ("kind",))))
-    group = "".join(map(str, find(document, ("apiVersion",)))).rpartition("/")[0]
-    return kind if group in _GROUPS else f"{kind}.{group}"  # Knative's Service is not a Service

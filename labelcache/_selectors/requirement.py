@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from labelcache._errors import SelectorError, quoted
+from labelcache._errors import ScopeError, SelectorError, quoted
 from labelcache._selectors.glob import Globs
 from labelcache._selectors.labels import is_label_value
 
@@ -26,6 +26,10 @@ class Field(Struct, frozen=True, gc=False, cache_hash=True):
 
     def __str__(self) -> str:
         return f"@{self.path}"
+
+
+class Counted(Field, frozen=True, gc=False, cache_hash=True):
+    """A path that was given to `count_by`."""
 
 
 class Custom(Struct, frozen=True, gc=False):
@@ -99,6 +103,13 @@ class Requirement(Struct, frozen=True, gc=False):
         return f"{key} {'notin' if self.negated else 'in'} ({','.join(words) if words else '<no value>'})"
 
 
+# In the selector of a manifest that has no namespace. A query settles which one that is, or refuses.
+UNPLACED = Requirement(Field("metadata.namespace", "?"), frozenset("?"))
+UNPLACED_ADVICE = (
+    "the selector is from an object with no namespace, so it could be for any; "
+    "pass one as namespace=, or pass any_namespace=True to Selector.of"
+)
+
 Term = tuple[Requirement, ...]
 Terms = tuple[Term, ...]
 EVERYTHING: Terms = ((),)
@@ -115,6 +126,16 @@ def term_holds(term: Term, labels: Mapping[str, str], lookup: Lookup) -> bool:
 
 def keys_beyond_labels(terms: Terms) -> set[Key]:
     return {each.key for term in terms for each in term if not isinstance(each.key, str)}
+
+
+def placed(terms: Terms, *, is_settled: bool = False) -> Terms:
+    """Without `UNPLACED`. Unless the namespace `is_settled` already, a term that has it must name just one."""
+    for term in () if is_settled else terms:
+        if UNPLACED in term:
+            tests = [each.values for each in term if each.key == NAMESPACE and not each.negated]
+            if not any(isinstance(names, frozenset) and len(names - {""}) <= 1 for names in tests):
+                raise ScopeError(UNPLACED_ADVICE)
+    return tuple(tuple(each for each in term if each != UNPLACED) for term in terms)
 
 
 def namespaces_within(terms: Terms, candidates: Collection[str]) -> set[str]:

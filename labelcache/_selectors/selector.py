@@ -7,13 +7,13 @@ from functools import lru_cache
 from itertools import repeat
 from typing import Any, Protocol, TypeAlias
 
-from labelcache._errors import SelectorError
+from labelcache._errors import ScopeError, SelectorError
 from labelcache._objects.resource import Resource
 from labelcache._selectors.expressions import parse_expressions
 from labelcache._selectors.fields import values_of
 from labelcache._selectors.kinds import node_selector_of, selector_of
 from labelcache._selectors.parser import parse_labels
-from labelcache._selectors.requirement import NAMESPACE, Joint, Key, Terms, term_holds
+from labelcache._selectors.requirement import NAMESPACE, UNPLACED, UNPLACED_ADVICE, Joint, Key, Terms, term_holds
 from labelcache._selectors.structured import parse_structure
 
 MAX_ALTERNATIVES = 10_000
@@ -44,9 +44,12 @@ class Selector:
         return cls(selector)
 
     @classmethod
-    def of(cls, obj: Any, path: str | None = None) -> Selector:
-        """What a Service, workload, PodDisruptionBudget or NetworkPolicy selects; with `path`, any object."""
-        return cls._from(selector_of(obj, path))
+    def of(cls, obj: Any, path: str | None = None, *, any_namespace: bool = False) -> Selector:
+        """What a Service, workload, PodDisruptionBudget or NetworkPolicy selects; with `path`, any object.
+
+        It stays within the object's namespace. With `any_namespace` it does not, and the read says where to look.
+        """
+        return cls._from(selector_of(obj, path, any_namespace=any_namespace))
 
     @classmethod
     def nodes_for(cls, pod: Any) -> Selector:
@@ -80,7 +83,15 @@ class Selector:
         """Whether an object with these labels, in this namespace, is selected. A Resource supplies both."""
         if isinstance(labels, Resource):
             resource = labels
-            return any(term_holds(term, resource.labels, lambda key: values_of(key, resource)) for term in self._terms)
+
+            def values(key: Key) -> Collection[str]:
+                if key != UNPLACED.key:
+                    return values_of(key, resource)
+                if resource.namespace and not namespace:
+                    raise ScopeError(UNPLACED_ADVICE)
+                return ("?",) if (resource.namespace or namespace) == namespace else ()
+
+            return any(term_holds(term, resource.labels, values) for term in self._terms)
 
         known = {} if labels is None else labels
         if not isinstance(known, Mapping) or not all(map(isinstance, known.values(), repeat(str))):
@@ -91,6 +102,8 @@ class Selector:
                 return (known[key],) if key in known else ()
             if isinstance(key, Joint):
                 return key.join(lookup)
+            if key == UNPLACED.key:
+                return ("?",)
             if key != NAMESPACE:
                 raise SelectorError(f"this selector tests {key}, which is not a label; pass the Resource itself")
             if namespace is None and not self._admits_no_namespace():

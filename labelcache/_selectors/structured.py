@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from labelcache._errors import SelectorError, quoted
-from labelcache._objects.wire import is_model, one_level
+from labelcache._objects.wire import is_model, one_level, with_blanks
 from labelcache._selectors.labels import KEY_RULE, VALUE_RULE, is_label_key, is_label_value
 from labelcache._selectors.parser import parse_labels
 from labelcache._selectors.requirement import (
+    MAX_VALUES,
     NAME,
     Range,
     Requirement,
@@ -42,6 +43,22 @@ def parse_structure(value: Any) -> Terms:
     return (labels_term(labels) + tuple(_expression(item) for item in sequence(expressions, "matchExpressions")),)
 
 
+def parse_held(value: Any, *, skip_bad_terms: bool = False) -> Terms:
+    """A selector in an object, where a label with no value is the empty string.
+
+    The scheduler skips a node selector term that it cannot use, and the server accepts some, such as `Gt "1.5"`.
+    """
+    if not isinstance(value, Mapping):
+        return _node_terms(value, skip_bad_terms) if isinstance(value, list) and value else parse_structure(value)
+    if _NODE_SELECTOR & value.keys() and skip_bad_terms:
+        return _node_terms(_members(value, "a NodeSelector", "nodeSelectorTerms")[0], skip_bad=True)
+    if not (_LABEL_SELECTOR | _NODE_SELECTOR) & value.keys():
+        return parse_structure(with_blanks(value))
+    return parse_structure(
+        {key: with_blanks(each) if isinstance(each, Mapping) else each for key, each in value.items()}
+    )
+
+
 def labels_term(labels: Any) -> Term:
     if labels is None:
         return ()
@@ -65,17 +82,26 @@ def expression_parts(expression: Any) -> tuple[Any, Any, list[Any]]:
     return key, operator, sequence(values, f"the values for {quoted(key)}")
 
 
-def _node_terms(written: Any) -> Terms:
+def _node_terms(written: Any, skip_bad: bool = False) -> Terms:
     terms = []
     for each in sequence(written, "nodeSelectorTerms"):
-        expressions, fields = _members(each, "a node selector term", "matchExpressions", "matchFields")
-        term = (
-            *(_expression(item, ranges=True) for item in sequence(expressions, "matchExpressions")),
-            *(_node_field(item) for item in sequence(fields, "matchFields")),
-        )
+        members = _members(each, "a node selector term", "matchExpressions", "matchFields")
+        expressions, fields = sequence(members[0], "matchExpressions"), sequence(members[1], "matchFields")
+        try:
+            term = (*(_expression(item, ranges=True) for item in expressions), *map(_node_field, fields))
+        except SelectorError:
+            if not (skip_bad and all(map(_is_all_text, expressions + fields))):
+                raise
+            continue
         if term:  # an empty one matches nothing
             terms.append(term)
     return tuple(terms)
+
+
+def _is_all_text(expression: Any) -> bool:
+    """Otherwise it is a slip in a manifest, which no server would take."""
+    key, operator, values = expression_parts(expression)
+    return len(values) <= MAX_VALUES and all(isinstance(each, str) for each in (key, operator, *values))
 
 
 def _node_field(expression: Any) -> Requirement:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable
 from functools import partial
 
 from pyroaring import BitMap
@@ -11,14 +11,15 @@ from labelcache._errors import SelectorError, quoted
 from labelcache._objects.paths import parse_path
 from labelcache._objects.resource import Resource
 from labelcache._selectors.fields import values_of
-from labelcache._selectors.requirement import NAMESPACE, Custom, Field, Joint, Key
+from labelcache._selectors.requirement import NAMESPACE, Counted, Custom, Field, Joint, Key, Terms, keys_beyond_labels
+from labelcache._store import planner
 from labelcache._store.derived import CustomIndex, DerivedColumn, Extractor, Recipe, check_index_name, extractor
 from labelcache._store.index import Column, Index
 from labelcache._store.order import Order
-from labelcache._store.reverse import SelectorIndex
+from labelcache._store.reverse import Report, SelectorIndex
 from labelcache._store.scope import Scope
 
-_JOINT_KEYS_KEPT = 16
+_SPARE_COLUMNS_KEPT = 16
 
 
 class Contents:
@@ -28,7 +29,9 @@ class Contents:
     ranks, an answer) is finished before it is put in place, so an interrupted read harms nothing.
     """
 
-    def __init__(self, scope: Scope, objects: list[Resource], is_subscribed: Callable[[Key], bool]) -> None:
+    def __init__(
+        self, scope: Scope, objects: list[Resource], is_subscribed: Callable[[Key], bool], report: Report
+    ) -> None:
         self.scope = scope
         self.objects = objects  # by row. Rows are small, reused integers, and a free one holds None
         self.rows = {resource.key: row for row, resource in enumerate(objects) if resource is not None}
@@ -39,16 +42,17 @@ class Contents:
         self.custom: dict[str, CustomIndex] = {}
         self.answers: dict[Hashable, list[Resource]] = {}  # small recent ones, good until the next change
         self._order = Order(objects, list(self.rows.values()))
-        self._selectors: dict[str | None, SelectorIndex] = {}  # by path
+        self._selectors: dict[tuple[str | None, bool], SelectorIndex] = {}  # by the arguments of `selecting`
         self._free_rows = [row for row, resource in enumerate(objects) if resource is None]
         self._indexes_added = 0
         self._is_subscribed = is_subscribed
+        self._report = report
 
     def rebuilt(self, row: int, resource: Resource | None) -> Contents:
         """A sound copy, after a change to `row` was interrupted. `resource` is what the row held before. O(n)."""
         objects = self.objects.copy()
         objects[row : row + 1] = [resource]  # type: ignore[list-item]
-        copy = Contents(self.scope, objects, self._is_subscribed)
+        copy = Contents(self.scope, objects, self._is_subscribed, self._report)
         copy.custom, copy._indexes_added = self.custom, self._indexes_added
         for key, column in self.derived.items():
             copy._build(key, column.recipe)
@@ -71,36 +75,57 @@ class Contents:
         return found
 
     def column(self, key: Key) -> Column | None:
-        """A derived column is built on first use, in O(n). It raises while it has failed on some object."""
+        """A derived column is built on first use, in O(n)."""
         if type(key) is str:
             return self.index.columns.get(key)
         if key == NAMESPACE:
             return self.index.namespaces
         if key not in self.derived:
             self._build(key, self._recipe_for(key))
-            self._drop_spare_joints()
-        column = self.derived[key]
-        column.failures.check()
-        return column
+            self._drop_spare_columns()
+        return self.derived[key]
 
-    def check(self, keys: Iterable[Key]) -> None:
-        """Raise if a query on these keys cannot be answered."""
-        for key in keys:
+    def check(self, terms: Terms) -> None:
+        """Raise if a standing query cannot be answered."""
+        for key in keys_beyond_labels(terms):
             self.column(key)
+        self.check_failures(terms)
+
+    def check_failures(self, terms: Terms) -> None:
+        """Raise if the answer depends on a value that could not be computed."""
+        for column in self.derived.values():
+            if column.failures:
+                break
+        else:
+            return
+        failures = {key: each.failures for key, each in self.derived.items() if each.failures}
+        if not (keys := keys_beyond_labels(terms) & failures.keys()):
+            return
+        certain, doubts = BitMap(), dict.fromkeys(keys, BitMap())
+        for term in terms:
+            unsure = [each for each in term if each.key in keys]
+            possible = planner.select_term(self, tuple(each for each in term if each.key not in keys))
+            for each in unsure:
+                possible = possible & (planner.select_term(self, (each,)) | failures[each.key].rows)
+            for each in unsure:
+                doubts[each.key] = doubts[each.key] | possible
+            certain |= possible.difference(*(failures[each.key].rows for each in unsure), BitMap())
+        for key, rows in doubts.items():
+            failures[key].check(rows - certain)
 
     def values(self, row: int, key: Key) -> Collection[str]:
         if column := self.derived.get(key):
             return column.by_row.get(row, ())
         return () if isinstance(key, Custom) else values_of(key, self.objects[row])
 
-    def selectors(self, path: str | None) -> SelectorIndex:
+    def selectors(self, path: str | None, any_namespace: bool) -> SelectorIndex:
         """The index of the selectors that the objects have at a path. Built on first use, in O(n)."""
-        if path not in self._selectors:
-            selectors = SelectorIndex(self.scope, path)
+        if (path, any_namespace) not in self._selectors:
+            selectors = SelectorIndex(self.scope, path, any_namespace, self._report)
             for row in self.index.rows:
                 selectors.put(row, self.objects[row])
-            self._selectors[path] = selectors
-        return self._selectors[path]
+            self._selectors[path, any_namespace] = selectors
+        return self._selectors[path, any_namespace]
 
     # Changing the objects
 
@@ -194,8 +219,8 @@ class Contents:
             column.put(row, self.objects[row])
         self.derived[key] = column
 
-    def _drop_spare_joints(self) -> None:
-        """There is no end to joint keys, so only the latest stay, and those of standing queries."""
-        spare = [key for key in self.derived if isinstance(key, Joint) and not self._is_subscribed(key)]
-        for key in spare[:-_JOINT_KEYS_KEPT]:
+    def _drop_spare_columns(self) -> None:
+        """There is no end to joint keys and counted paths, so only the latest stay, and those of standing queries."""
+        spare = [key for key in self.derived if isinstance(key, Joint | Counted) and not self._is_subscribed(key)]
+        for key in spare[:-_SPARE_COLUMNS_KEPT]:
             del self.derived[key]

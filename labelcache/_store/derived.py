@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from pyroaring import BitMap
+
 from labelcache._errors import LabelCacheError, ObjectError, SelectorError, is_interruption, origin, quoted
 from labelcache._objects.paths import parse_path
 from labelcache._objects.resource import Resource, find_values, packed_section
@@ -29,17 +31,24 @@ class Failures(dict[int, str]):
 
     def __init__(self, what: str) -> None:
         self._what = what
+        self.rows = BitMap()
 
     def record(self, row: int, resource: Resource, error: BaseException) -> None:
         if is_interruption(error):  # no fault of the object's, and meant for the caller
             raise error
         cause = error if isinstance(error, LabelCacheError) else origin(error)
         self[row] = f"{quoted(resource.key, 320)}: {cause}"
+        self.rows.add(row)
 
-    def check(self) -> None:
+    def forget(self, row: int) -> None:
         if self:
-            others = f" (and on {len(self) - 1:,} more)" if len(self) > 1 else ""
-            raise ObjectError(f"{self._what} failed on {next(iter(self.values()))}{others}")
+            self.rows.discard(row)
+            self.pop(row, None)
+
+    def check(self, among: BitMap | None = None) -> None:
+        if self and (rows := self.rows if among is None else self.rows & among):
+            others = f" (and on {len(rows) - 1:,} more)" if len(rows) > 1 else ""
+            raise ObjectError(f"{self._what} failed on {self[rows.min()]}{others}")
 
 
 class Recipe(NamedTuple):
@@ -83,7 +92,7 @@ class DerivedColumn(Column):
         return True
 
     def drop(self, row: int) -> None:
-        self.failures.pop(row, None)
+        self.failures.forget(row)
         for value in self.by_row.pop(row, ()):
             self.remove(value, row)
 

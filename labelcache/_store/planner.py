@@ -25,7 +25,12 @@ _Sized = tuple[int, Requirement, "list[BitMap] | None"]
 class Source(Protocol):
     index: Index
 
+    @property
+    def derived(self) -> Collection[Key]: ...
+
     def column(self, key: Key) -> Column | None: ...
+
+    def check_failures(self, terms: Terms) -> None: ...
 
     def values(self, row: int, key: Key) -> Collection[str]: ...
 
@@ -66,17 +71,21 @@ _Record = Callable[[str, object, int, int], None]
 def select(source: Source, terms: Terms, record: _Record | None = None) -> BitMap:
     """The matching rows. They may be one of the index's own postings: do not change them."""
     if len(terms) == 1:
-        return _select_term(source, terms[0], record)
-    rows = BitMap()
-    for number, term in enumerate(terms, 1):
-        found = _select_term(source, term, record)
-        rows |= found
-        if record:
-            record("unite", f"alternative {number}", len(found), len(rows))
+        rows = select_term(source, terms[0], record)
+    else:
+        rows = BitMap()
+        for number, term in enumerate(terms, 1):
+            found = select_term(source, term, record)
+            rows |= found
+            if record:
+                record("unite", f"alternative {number}", len(found), len(rows))
+    if source.derived:
+        source.check_failures(terms)
     return rows
 
 
-def _select_term(source: Source, term: Term, record: _Record | None) -> BitMap:
+def select_term(source: Source, term: Term, record: _Record | None = None) -> BitMap:
+    """A row that a derived column has failed on counts as having no value in it."""
     positives, negatives = _size(source, term)
     if positives:
         size, first, postings = positives.pop(0)

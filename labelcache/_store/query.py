@@ -2,26 +2,46 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any, Protocol
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, structs
 from pyroaring import BitMap
 
 from labelcache._errors import ObjectError, ScopeError, SelectorError, quoted
 from labelcache._objects.resource import Resource
-from labelcache._objects.wire import metadata_of
+from labelcache._objects.wire import identity_of
 from labelcache._selectors.fields import Fields, parse_fields
-from labelcache._selectors.requirement import EVERYTHING, NAMESPACE, OWNER, Key, Requirement, Term, Terms, one_of
+from labelcache._selectors.kinds import kind_of, namespace_of
+from labelcache._selectors.labels import is_label_key
+from labelcache._selectors.requirement import (
+    EVERYTHING,
+    NAMESPACE,
+    OWNER,
+    UNPLACED,
+    Counted,
+    Key,
+    Requirement,
+    Term,
+    Terms,
+    one_of,
+    placed,
+)
 from labelcache._selectors.selector import SelectorLike, terms_of
 from labelcache._selectors.structured import label_key
 from labelcache._store import planner
 from labelcache._store.contents import Contents
+from labelcache._store.derived import DerivedColumn
+from labelcache._store.reverse import NO_NAMESPACE, Subject
 from labelcache._store.scope import Scope
 
 _SMALL = 256  # the most objects in an answer, and characters in a selector, that are worth remembering
 _MAX_ANSWERS = 512
+_has_separator = re.compile(r"[\s,/]").search
+
+Namespaces: TypeAlias = str | Iterable[str] | None
 
 
 class Request(Protocol):
@@ -33,7 +53,7 @@ class Query(Struct, frozen=True, gc=False):
     """The arguments that most reads take, all ANDed."""
 
     selector: SelectorLike = ""
-    namespace: str | None = None
+    namespace: Namespaces = None
     fields: Fields = None
     owner: Any = None
 
@@ -43,12 +63,30 @@ class Query(Struct, frozen=True, gc=False):
             contents.scope.check_terms(terms)
         extra: Term = ()
         if self.namespace is not None and self.namespace != "":
-            extra = _in_namespace(contents.scope, self.namespace)
+            extra = self._in_namespaces(contents)
         if self.fields is not None:
             extra += _with_fields(contents, self.fields)
         if self.owner is not None:
             extra += _owned_by(contents.scope, self.owner)
-        return tuple([term + extra for term in terms]) if extra else terms
+        if extra:
+            terms = tuple([term + extra for term in terms])
+        if not isinstance(self.selector, str) and any(UNPLACED in term for term in terms):
+            return _placed_in(contents, terms)
+        return terms
+
+    def _in_namespaces(self, contents: Contents) -> Term:
+        given = self.namespace
+        if isinstance(given, str) and given in contents.index.namespaces.postings:
+            return _in_namespace(contents.scope, given)
+        is_several = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
+        names = tuple(given) if is_several else (given,)  # type: ignore[arg-type]
+        if is_several:  # an iterator can be read only once, and a wait reads its query again and again
+            structs.force_setattr(self, "namespace", names)
+        for name in names:
+            if not isinstance(name, str) or not name or _has_separator(name):
+                raise ScopeError(f"namespace= takes a name or a list of names, and {quoted(name)} is not a name")
+            contents.scope.check_namespace(name)
+        return (one_of(NAMESPACE, names),)  # type: ignore[arg-type]
 
 
 class ByName(Struct, frozen=True, gc=False):
@@ -83,20 +121,28 @@ class Selected(Struct, frozen=True, gc=False):
 
     obj: Any
     path: str | None
+    any_namespace: bool
 
     def terms(self, contents: Contents) -> Terms:
-        *_, namespace = self.metadata()
-        return (_in_namespace(contents.scope, namespace),) if namespace and contents.scope.namespaced else EVERYTHING
+        namespace = self.subject(contents.scope).namespace
+        is_confined = contents.scope.namespaced and not self.any_namespace
+        return (_in_namespace(contents.scope, namespace),) if namespace and is_confined else EVERYTHING
 
-    def metadata(self) -> tuple[Mapping[str, str], str, str | None]:
-        """The object's labels, name and namespace."""
-        if isinstance(self.obj, Resource):
-            return self.obj.labels, self.obj.name, self.obj.namespace
-        metadata = metadata_of(self.obj)
-        labels = metadata.get("labels") or {}
-        if not isinstance(labels, Mapping) or not all(isinstance(value, str) for value in labels.values()):
-            raise ObjectError("metadata.labels must map strings to strings")
-        return labels, metadata.get("name", ""), metadata.get("namespace")
+    def subject(self, scope: Scope) -> Subject:
+        obj = self.obj
+        if isinstance(obj, Resource) and obj.namespace:
+            return Subject(obj.labels, obj.name, obj.namespace)
+        if isinstance(obj, Resource):
+            document, labels, name = obj, obj.labels, obj.name
+        else:
+            document = identity_of(obj)  # type: ignore[assignment]
+            labels, name = document["metadata"].get("labels") or {}, document["metadata"].get("name", "")
+            if not isinstance(labels, dict) or not all(isinstance(value, str) for value in labels.values()):
+                raise ObjectError("metadata.labels must map strings to strings")
+        namespace = namespace_of(document, kind_of(document))
+        if namespace is None and scope.namespaces is not None and len(scope.namespaces) == 1:
+            (namespace,) = scope.namespaces
+        return Subject(labels, name, namespace)
 
 
 class Compiled(Struct, frozen=True, gc=False):
@@ -111,6 +157,15 @@ class Compiled(Struct, frozen=True, gc=False):
 def _in_namespace(scope: Scope, namespace: str) -> Term:
     scope.check_namespace(namespace)
     return (Requirement(NAMESPACE, frozenset((namespace,))),)
+
+
+def _placed_in(contents: Contents, terms: Terms) -> Terms:
+    """The selector of a manifest with no namespace can be used wherever `get` would take a bare name."""
+    scope = contents.scope
+    if scope.namespaced is None and not any(contents.index.namespaces.postings):
+        nowhere = one_of(NAMESPACE, [""])  # so that a view does not take in objects that come later with a namespace
+        return tuple(tuple(nowhere if each == UNPLACED else each for each in term) for term in terms)
+    return placed(terms, is_settled=scope.namespaced is False or len(scope.namespaces or ()) == 1)
 
 
 def _with_fields(contents: Contents, fields: Fields) -> Term:
@@ -135,11 +190,13 @@ def _field_key(contents: Contents, name: str) -> Key:
 
 def _owned_by(scope: Scope, owner: Any) -> Term:
     if isinstance(owner, str):
+        if "/" in owner:
+            raise SelectorError(f"{quoted(owner)} is a key, not a uid; pass the owner itself, as owner=owners.get(key)")
         uid, namespace = owner, None
     elif isinstance(owner, Resource):
         uid, namespace = owner.uid, owner.namespace
     else:
-        metadata = metadata_of(owner)
+        metadata = identity_of(owner)["metadata"]
         uid, namespace = metadata.get("uid", ""), metadata.get("namespace")
     if not uid or not isinstance(uid, str):
         raise SelectorError("the owner has no uid; pass an object that came from the server, or its uid")
@@ -158,7 +215,7 @@ def list_objects(contents: Contents, query: Query) -> list[Resource]:
         type(selector) is not str
         or query.fields is not None
         or query.owner is not None
-        or not isinstance(query.namespace or "", str)
+        or not (query.namespace is None or isinstance(query.namespace, str))
     ):
         return contents.sorted(select(contents, query))
     answers, asked = contents.answers, (selector, query.namespace)
@@ -185,18 +242,31 @@ def explain(contents: Contents, query: Query) -> planner.Plan:
     return planner.explain(contents, query.terms(contents))
 
 
-def count_by(written_key: str, contents: Contents, query: Query) -> dict[str, int]:
-    key = label_key(written_key)
+def count_by(written: str, contents: Contents, query: Query) -> dict[str, int]:
+    key = Counted(written) if _is_path(written) else label_key(written)
     rows = select(contents, query)
     column = contents.column(key)
     if column is None:
         return {}
+    if isinstance(column, DerivedColumn):
+        column.failures.check(rows)
     rows = rows & column.present
-    if len(rows) < 4 * len(column.postings):
+    if len(rows) >= 4 * len(column.postings):
+        counts = ((value, posting.intersection_cardinality(rows)) for value, posting in column.postings.items())
+        return dict(sorted(each for each in counts if each[1]))
+    if isinstance(key, str):
         objects = contents.objects
-        return dict(sorted(Counter([objects[row].labels[key] for row in rows]).items()))
-    counts = ((value, posting.intersection_cardinality(rows)) for value, posting in column.postings.items())
-    return dict(sorted(each for each in counts if each[1]))
+        values = [objects[row].labels[key] for row in rows]
+    else:
+        values = [value for row in rows for value in contents.values(row, key)]
+    return dict(sorted(Counter(values).items()))
+
+
+def _is_path(written: object) -> bool:
+    """`status.example.com/ready` is a label's key. kubectl's `.type` and `{.type}` never are."""
+    if not isinstance(written, str) or not written.startswith(("metadata.", "spec.", "status.", ".", "{", "$.")):
+        return False
+    return "/" not in written or not is_label_key(written)
 
 
 def get(contents: Contents, request: ByName) -> Resource | None:
@@ -208,7 +278,12 @@ def get(contents: Contents, request: ByName) -> Resource | None:
 
 
 def selecting(contents: Contents, request: Selected) -> list[Resource]:
-    labels, name, namespace = request.metadata()
-    if namespace and contents.scope.namespaced:
-        contents.scope.check_namespace(namespace)
-    return contents.sorted(contents.selectors(request.path).selecting(labels, name, namespace))
+    scope = contents.scope
+    subject = request.subject(scope)
+    if scope.namespaced and not request.any_namespace:
+        if subject.namespace:
+            scope.check_namespace(subject.namespace)
+        elif request.path is None or subject.namespace is None:
+            raise ScopeError(NO_NAMESPACE)
+    index = contents.selectors(request.path, request.any_namespace)
+    return contents.sorted(index.selecting(subject, contents.objects))

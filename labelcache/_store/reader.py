@@ -14,7 +14,7 @@ from labelcache._store import query
 from labelcache._store.access import Access
 from labelcache._store.derived import Extractor
 from labelcache._store.planner import Plan
-from labelcache._store.query import ByName, Compiled, Query, Selected
+from labelcache._store.query import ByName, Compiled, Namespaces, Query, Selected
 from labelcache._store.view import View
 
 
@@ -29,7 +29,7 @@ class Reader:
         self._read = access.read
 
     def list(
-        self, selector: SelectorLike = "", *, namespace: str | None = None, fields: Fields = None, owner: Any = None
+        self, selector: SelectorLike = "", *, namespace: Namespaces = None, fields: Fields = None, owner: Any = None
     ) -> builtins.list[Resource]:
         """The matching objects, in the server's order. The cost follows the smallest posting, not the cache.
 
@@ -38,7 +38,7 @@ class Reader:
         return self._read("list", query.list_objects, Query(selector, namespace, fields, owner), len)
 
     def count(
-        self, selector: SelectorLike = "", *, namespace: str | None = None, fields: Fields = None, owner: Any = None
+        self, selector: SelectorLike = "", *, namespace: Namespaces = None, fields: Fields = None, owner: Any = None
     ) -> int:
         """How many objects match, without fetching them."""
         return self._read("count", query.count, Query(selector, namespace, fields, owner), int)
@@ -48,17 +48,20 @@ class Reader:
         label_key: str,
         selector: SelectorLike = "",
         *,
-        namespace: str | None = None,
+        namespace: Namespaces = None,
         fields: Fields = None,
         owner: Any = None,
     ) -> dict[str, int]:
-        """How many matching objects have each value of a label. Those without the label are left out."""
+        """How many matching objects have each value of a label, or at a path. Those with none are left out.
+
+        >>> pods.count_by("app"), pods.count_by("status.phase")
+        """
         return self._read(
             "count_by", partial(query.count_by, label_key), Query(selector, namespace, fields, owner), len
         )
 
     def explain(
-        self, selector: SelectorLike = "", *, namespace: str | None = None, fields: Fields = None, owner: Any = None
+        self, selector: SelectorLike = "", *, namespace: Namespaces = None, fields: Fields = None, owner: Any = None
     ) -> Plan:
         """Run the query, and report each step's posting size and the rows left after it."""
         return self._read("explain", query.explain, Query(selector, namespace, fields, owner), lambda plan: plan.rows)
@@ -71,7 +74,7 @@ class Reader:
         self,
         selector: SelectorLike = "",
         *,
-        namespace: str | None = None,
+        namespace: Namespaces = None,
         fields: Fields = None,
         owner: Any = None,
         sums: Mapping[str, str | Extractor] | None = None,
@@ -83,12 +86,14 @@ class Reader:
         """
         return View(self._access, Query(selector, namespace, fields, owner), sums or {})
 
-    def selecting(self, obj: Any, *, path: str | None = None) -> builtins.list[Resource]:
+    def selecting(self, obj: Any, *, path: str | None = None, any_namespace: bool = False) -> builtins.list[Resource]:
         """The objects whose `Selector.of(each, path)` selects `obj`. The first call builds the index, in O(n).
+
+        One whose selector is not valid selects nothing, and is logged.
 
         >>> services.selecting(pod)
         """
-        return self._read("selecting", query.selecting, Selected(obj, path), len)
+        return self._read("selecting", query.selecting, Selected(obj, path, bool(any_namespace)), len)
 
     def add_index(self, name: str, path_or_function: str | Extractor) -> None:
         """Index a path, or a function that gives a string, several or None. Query it as `fields={name: value}`. O(n).

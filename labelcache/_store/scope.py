@@ -48,7 +48,7 @@ class Scope:
 
     def check_namespace(self, namespace: str) -> None:
         if not isinstance(namespace, str):
-            raise ScopeError(f"namespace= takes one name, not {quoted(namespace)}")
+            raise ScopeError(f"namespace= takes one name here, not {quoted(namespace)}")
         if self.namespaced is False:
             raise ScopeError(f"{self.resource} are in no namespace, but the query is for {quoted(namespace)}")
         if self.namespaces is not None and namespace not in self.namespaces:

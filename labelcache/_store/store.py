@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
 from labelcache._errors import ObjectError, quoted
 from labelcache._objects.codec import Codec, Sections, sections_of
 from labelcache._objects.resource import Deleted, Resource, packed_section
+from labelcache._objects.wire import objects_in
 from labelcache._selectors.fields import ALL_FIELDS, fields_of
 from labelcache._store import query
 from labelcache._store.access import Access
@@ -31,9 +32,7 @@ class Store(Reader):
         self._codec = Codec()
         self._kinds: set[object] = set()
         super().__init__(Access(self._table))
-        if isinstance(objects, Mapping) or not isinstance(objects, Iterable):
-            raise ObjectError("Store takes several objects; pass [obj], or the items of a list response")
-        remaining = iter(objects)
+        remaining = objects_in(objects)
         while batch := [sections_of(obj) for obj in islice(remaining, 256)]:
             self._add(batch)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 import traceback
 from collections import deque
@@ -10,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from labelcache._errors import LabelCacheError
+from labelcache._errors import LabelCacheError, quoted
 from labelcache._objects.resource import Deleted, Resource, Update
 from labelcache._selectors.requirement import Key, Terms
 from labelcache._store.contents import Contents
@@ -22,6 +23,8 @@ A = TypeVar("A")
 T = TypeVar("T")
 
 Callback = Callable[[], None]
+
+log = logging.getLogger("labelcache")
 
 
 class Subscriber(Protocol):
@@ -56,9 +59,10 @@ class Table:
     taken, and an update stays pending until it is done. Whoever comes next mends what was left, and carries on.
     """
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, count_bad_selector: Callback = lambda: None) -> None:
+        self._count_bad_selector = count_bad_selector
         self._lock = threading.RLock()
-        self._contents = Contents(scope, [], self._is_subscribed)
+        self._contents = Contents(scope, [], self._is_subscribed, self._report_bad_selector)
         self._pending: deque[Update] = deque()
         self._subscriptions: dict[Subscriber, _Subscription] = {}
         self._router: Router[Subscriber] = Router()  # made from the subscriptions
@@ -239,6 +243,11 @@ class Table:
             self._drop(subscriber)
         self._contents.disown_custom(owner)
         self._contents.drop_unowned_columns()
+
+    def _report_bad_selector(self, resource: Resource, flaw: str) -> None:
+        self._count_bad_selector()
+        first_line = flaw.partition("\n")[0]
+        log.warning("%s: %s selects nothing: %s", self.scope.resource, quoted(resource.key, 320), first_line)
 
     def _is_subscribed(self, key: Key) -> bool:
         return key in self._router.keys

@@ -13,7 +13,7 @@ from pyroaring import BitMap
 from labelcache._errors import ObjectError, SelectorError, StaleError, quoted
 from labelcache._objects.resource import Resource, Update
 from labelcache._quantity import from_nanos, to_nanos
-from labelcache._selectors.requirement import Key, Terms, keys_beyond_labels
+from labelcache._selectors.requirement import Terms, keys_beyond_labels
 from labelcache._store import planner
 from labelcache._store.access import Access
 from labelcache._store.contents import Contents
@@ -31,7 +31,7 @@ class _Sum:
         self._total: int | None = 0  # None while a row is changing, and if that was interrupted
 
     def put(self, row: int, resource: Resource | None) -> None:
-        self._failures.pop(row, None)
+        self._failures.forget(row)
         nanos = 0
         if resource is not None:
             try:
@@ -68,7 +68,7 @@ class _Members:
     def __init__(self, query: Query, sums: dict[str, _Sum]) -> None:
         self.sums = sums
         self.rows = BitMap()
-        self.keys: set[Key] = set()
+        self.can_fail = False  # it tests something that is computed
         self._query = query
         self._terms: Terms = ()
 
@@ -77,7 +77,7 @@ class _Members:
 
     def start(self, contents: Contents) -> Terms:
         self._terms = self._query.terms(contents)
-        self.keys = keys_beyond_labels(self._terms)
+        self.can_fail = bool(keys_beyond_labels(self._terms))
         self.rows = BitMap(planner.select(contents, self._terms))
         for each in self.sums.values():
             for row in self.rows:
@@ -136,8 +136,8 @@ class View:
         def checked(contents: Contents, members: _Members) -> T:
             if not self._release.alive:
                 raise StaleError("the view is closed", reason="client_closed")
-            if members.keys:
-                contents.check(members.keys)
+            if members.can_fail:
+                contents.check(members.terms(contents))
             return answer(contents)
 
         return self._access.read(operation, checked, self._members, size_of)

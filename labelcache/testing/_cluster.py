@@ -16,11 +16,12 @@ from aiohttp import web
 from kubernetes_asyncio.client import ApiClient, Configuration
 
 from labelcache._errors import ObjectError, SyncError, quoted
-from labelcache._objects.wire import to_wire
+from labelcache._objects.catalog import BUILT_IN_GROUPS, Kind, plural_of
+from labelcache._objects.wire import objects_in, to_wire
 from labelcache._runtime.cache import Cache
 from labelcache._runtime.shared import SharedInformer
 from labelcache._selectors.requirement import EVERYTHING
-from labelcache.testing._catalog import Kind, plural_of
+from labelcache.testing._conversion import as_served, as_stored
 from labelcache.testing._server import Server
 from labelcache.testing._state import Json, Refusal, key_of
 
@@ -39,7 +40,7 @@ class FakeCluster:
         self._state = self._server.state
         self._exit = AsyncExitStack()
         self._url = ""
-        manifests = list(_flatten([objects] if isinstance(objects, Mapping) else objects))
+        manifests = list(map(to_wire, objects_in([objects] if isinstance(objects, Mapping) else objects)))
         for manifest in sorted(manifests, key=lambda each: each.get("kind") != "CustomResourceDefinition"):
             self.apply(manifest)
 
@@ -92,10 +93,11 @@ class FakeCluster:
         """Create or replace an object, status included, and return it as stored."""
         manifest = to_wire(obj)
         kind = self._locate(manifest)
+        version = manifest["apiVersion"].rpartition("/")[2]
         with _as_object_error():
-            stored = self._state.put(kind, manifest)
+            stored = self._state.put(kind, as_stored(kind, version, manifest))
         self._state.kinds.setdefault(kind.resource, kind)
-        return {"kind": kind.name, "apiVersion": manifest["apiVersion"], **stored.to_dict()}
+        return {"kind": kind.name, "apiVersion": manifest["apiVersion"], **as_served(kind, version, stored.to_dict())}
 
     def delete(self, what: Any, name: str | None = None, *, namespace: str | None = None) -> None:
         """Remove an object at once, whatever its finalizers: `delete(obj)` or `delete("pods", name, namespace=...)`."""
@@ -153,9 +155,11 @@ class FakeCluster:
         name, api_version, metadata = (manifest.get(key) for key in ("kind", "apiVersion", "metadata"))
         if not (isinstance(name, str) and isinstance(api_version, str) and isinstance(metadata, dict)):
             raise ObjectError("a manifest needs kind, apiVersion and metadata")
+        if name.endswith("List") and "items" in manifest:
+            raise ObjectError("expected one object, not a List; pass each of its items")
         group, _, version = api_version.rpartition("/")
         kind = next((each for each in self._state.kinds.values() if (each.group, each.name) == (group, name)), None)
-        if kind is None and "." in group:  # a custom resource without its CRD
+        if kind is None and "." in group and group not in BUILT_IN_GROUPS:  # a custom resource without its CRD
             kind = Kind(group, (version,), name, plural_of(name), namespaced=bool(metadata.get("namespace")))
         if kind is None or version not in kind.versions:
             raise ObjectError(f"FakeCluster does not serve {quoted(name)} in {quoted(api_version)}")
@@ -168,16 +172,6 @@ class FakeCluster:
             if name in (kind.plural, kind.name.lower(), *kind.short_names) and group in ("", kind.group):
                 return kind
         raise ObjectError(f"FakeCluster does not serve {quoted(text)}")
-
-
-def _flatten(objects: Iterable[Any]) -> Iterator[Json]:
-    if isinstance(objects, str | bytes):
-        raise ObjectError("FakeCluster takes objects, not text; pass yaml.safe_load_all(text)")
-    for obj in objects:
-        if obj is not None:  # an empty YAML document
-            manifest = to_wire(obj)
-            is_list = str(manifest.get("kind")).endswith("List") and "items" in manifest
-            yield from _flatten(manifest["items"] or ()) if is_list else [manifest]
 
 
 @contextmanager

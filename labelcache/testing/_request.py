@@ -10,6 +10,7 @@ from labelcache._objects.resource import Resource, raw_sections
 from labelcache._selectors.fields import fields_of, parse_fields
 from labelcache._selectors.requirement import NAMESPACE, one_of
 from labelcache._selectors.selector import Selector, selector_from
+from labelcache.testing._conversion import as_served, as_stored
 from labelcache.testing._state import Json, Refusal, State, not_modelled
 
 _KNOWN_PARAMETERS = {
@@ -35,6 +36,7 @@ class Target:
         if unknown := sorted(query.keys() - _KNOWN_PARAMETERS):
             raise not_modelled(f"the parameter {quoted(unknown[0])}")
         self.kind = kind
+        self._version = version
         self.key = f"{self.namespace}/{self.name}" if self.namespace else self.name
         self.query = query
         self._metadata_only = "as=PartialObjectMetadata" in accept
@@ -46,6 +48,9 @@ class Target:
 
     def present(self, resource: Resource) -> Json:
         return self.envelope() | self._body(resource)
+
+    def editable(self, resource: Resource) -> Json:
+        return self._type | as_served(self.kind, self._version, resource.to_dict())
 
     def present_list(self, resources: list[Resource], metadata: Json) -> Json:
         typed = self.kind.custom or self._metadata_only  # the items of built-in kinds do not say what they are
@@ -73,10 +78,10 @@ class Target:
         if self.namespace and (metadata.get("namespace") or self.namespace) != self.namespace:
             raise Refusal(400, "BadRequest", "the namespace of the object does not match the URL")
         metadata["namespace"] = self.namespace or None
-        return obj
+        return as_stored(self.kind, self._version, obj)
 
     def _body(self, resource: Resource) -> Json:
-        body = raw_sections(resource)
+        body = as_served(self.kind, self._version, raw_sections(resource))
         return {"metadata": body["metadata"]} if self._metadata_only else body
 
     def _parse_selectors(self) -> Selector:

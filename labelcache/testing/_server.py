@@ -104,7 +104,7 @@ class Server:
             return _json(target.present(state.create(kind, target.locate(body))), 201)
         if method == "PATCH" and target.name:
             _check_is_merge_patch(content_type, body, custom=kind.custom)
-            body = merge_patch(target.envelope() | state.get(kind, target.key).to_dict(), body)
+            body = merge_patch(target.editable(state.get(kind, target.key)), body)
         if method in ("PUT", "PATCH") and target.name:
             return _json(target.present(state.update(kind, target.locate(body), status=status)))
         if method != "DELETE" or status:

@@ -10,10 +10,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from labelcache._errors import ObjectError, quoted
+from labelcache._objects.catalog import Kind, built_in_kinds, kind_of_crd
 from labelcache._objects.codec import Codec, sections_of
 from labelcache._objects.resource import Resource
+from labelcache._objects.wire import as_manifest
 from labelcache._selectors.labels import is_label_key, is_label_value
-from labelcache.testing._catalog import Kind, built_in_kinds, kind_of_crd
 
 Json = dict[str, Any]
 
@@ -64,9 +65,8 @@ class State:
         return self.objects[kind.resource][key]
 
     def create(self, kind: Kind, obj: Json) -> Resource:
+        obj = as_manifest(obj)
         metadata = obj["metadata"]
-        if not metadata.get("name") and metadata.get("generateName"):
-            metadata["name"] = f"{metadata['generateName']}{uuid.uuid4().hex[:5]}"
         if metadata.get("resourceVersion"):
             raise Refusal(500, "InternalError", "resourceVersion should not be set on objects to be created")
         if key_of(obj) in self.objects[kind.resource]:
@@ -102,6 +102,8 @@ class State:
         inherited = {name: held["metadata"][name] for name in _SERVER_OWNED if name in held["metadata"]}
         metadata = inherited | {name: value for name, value in obj["metadata"].items() if value not in (None, {}, [])}
         obj["metadata"] = metadata | {"resourceVersion": old.resource_version if old else ""}
+        if kind.resource == ("", "namespaces"):
+            obj["metadata"]["labels"] = {**metadata.get("labels", {}), "kubernetes.io/metadata.name": key_of(obj)}
         ignored = {"metadata", "status"} if kind.has_status else {"metadata"}
         if kind.has_generation and (not old or any(obj.get(n) != held.get(n) for n in {*obj, *held} - ignored)):
             obj["metadata"]["generation"] = max(inherited.get("generation", 0) + 1, metadata.get("generation", 0))

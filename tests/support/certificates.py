@@ -1,5 +1,6 @@
 """Certificates as older clusters have them: with no key identifiers and no key usage."""
 
+import base64
 import datetime
 import ipaddress
 
@@ -34,3 +35,10 @@ class Certificate:
         paths[0].write_bytes(b"".join(each.pem for each in (self, *chain)))
         paths[1].write_bytes(self.key)
         return tuple(map(str, paths))
+
+
+def signing_request():
+    """As a CertificateSigningRequest holds it."""
+    builder = x509.CertificateSigningRequestBuilder(x509.Name.from_rfc4514_string("CN=someone"))
+    request = builder.sign(ec.generate_private_key(ec.SECP256R1()), hashes.SHA256())
+    return base64.b64encode(request.public_bytes(serialization.Encoding.PEM)).decode()
