@@ -13,7 +13,7 @@ import yaml
 
 from docs.examples import affinity, node_templates
 from docs.examples.node_quotas import Quotas, Verdict
-from docs.examples.sharded_inventory import Collision, Inventory
+from docs.examples.sharded_inventory import Collision, Inventory, TooLarge
 from labelcache import SelectorError
 from tests.support.objects import node, pod
 from tests.support.waiting import install
@@ -25,7 +25,7 @@ EXAMPLES = Path(__file__).parents[1] / "docs/examples"
 def run(real, tmp_path):
     """Runs an example as a program. An argument that is a list becomes a file."""
 
-    async def run(name, *arguments):
+    async def run(name, *arguments, status=0):
         for each in arguments:
             if isinstance(each, list):
                 (tmp_path / "input").write_text(json.dumps(each))
@@ -36,7 +36,7 @@ def run(real, tmp_path):
         ]
         environment = os.environ | {"KUBECONFIG": real.kubeconfig()}
         done = await asyncio.to_thread(subprocess.run, command, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
         return done
 
     return run
@@ -63,6 +63,21 @@ async def test_affinity(api, cache, new_namespace, ns, run):
     pods = await cache.informer("pods")
     assert affinity.rank(pods, pods.get(f"{ns}/web"), rules) == expected
     assert (await run("affinity.py", f"{ns}/web", rules)).stdout.splitlines() == [f"{w:+} {key}" for key, w in expected]
+
+
+async def test_affinity_from_nris_annotations(api, ns, run):
+    def app(name):
+        return {"key": "labels/app", "operator": "Equals", "values": [name]}
+
+    pull = {"main": [{"match": app("a"), "weight": 0}, {"match": app("b"), "weight": 5000}], "side": ["main"]}
+    push = {"main": [{"match": app("c")}, {"match": app("d"), "scope": app("d"), "weight": 2000}]}
+    annotations = dict(zip(affinity.SIGNS, map(yaml.safe_dump, (pull, push)), strict=True))
+    await api.create(pod("web", ns, metadata={"annotations": annotations}))
+    for name in "abcd":
+        await api.create(pod(name, ns, {"app": name}))
+    found = (await run("affinity.py", f"{ns}/web")).stdout.replace(f"{ns}/", "").splitlines()
+    assert [line for line in found if "/" not in line] == ["+1000 b", "+1 a", "-1 c", "-1000 d"]
+    assert "needs a match" in (await run("affinity.py", f"{ns}/web", [{"weight": 1}], status=1)).stderr
 
 
 @pytest.fixture
@@ -119,6 +134,18 @@ async def test_quotas_reserve(api, nodes, ns, like):
         assert quotas.check(template, 99).fit == 3
 
 
+async def test_gpus_stay_reserved_until_their_node_advertises_them(api, nodes, ns, like):
+    gpu = f"example.com/{ns}"
+    template, bare = like(cpu="2", **{gpu: "8"}), like("joins", cpu="2")
+    async with Quotas.watch(nodes, [{"id": "everywhere", "limits": {gpu: 16}}]) as quotas:
+        assert not quotas.reserve(template, 1).exceeded
+        for write in (api.create(bare), api.patch(bare, {"status": {"capacity": {gpu: "8"}}}, "/status")):
+            await nodes.wait_for_write(await write)
+            assert quotas.check(template, 9).fit == 1
+        await nodes.wait_for_write(await api.delete(bare))
+        assert quotas.check(template, 9).fit == 2
+
+
 async def test_a_node_meets_the_reservation_that_is_most_like_it(api, nodes, ns, like):
     limits = {f"pool={ns},gpu": 2, f"pool={ns},!gpu": 1}
     plain, gpu = like(), like("gpu")
@@ -157,11 +184,12 @@ async def test_node_templates(api, ns, run):
     }
     for name, (spec, _) in cases.items():
         await api.create(pod(name, ns, **spec))
-    done = await run("node_templates.py", pools)
+    done = await run("node_templates.py", pools, status=1)
     found = dict(line.removeprefix(f"{ns}/").split() for line in done.stdout.splitlines() if line.startswith(ns))
     assert found == {name: expected for name, (_, expected) in cases.items() if expected}
     (error,) = done.stderr.splitlines()
     assert all(part in error for part in ("pool broken", tag, "'50GiB'", " 50Gi "))
+    await run("node_templates.py", pools[::2])
 
 
 @pytest.fixture
@@ -224,11 +252,30 @@ async def test_an_inventory_loses_nothing_when_it_stops_midway(inventory, monkey
     assert allowed >= 4
 
 
+@pytest.mark.parametrize("filler", ["x", "<", "\N{ROCKET}"])
+async def test_an_inventory_of_long_entries(inventory, filler):
+    ours = inventory(size=5000)
+    entries = [f"{number:04}".ljust(333, filler) for number in range(5000 if filler == "x" else 1000)]
+    await ours.store(entries)
+    assert ours.load() == entries and len(layout(ours)) > 2 and all(layout(ours))
+    await ours.prune(entries[::2])
+    assert ours.load() == entries[1::2] and all(layout(ours))
+    with pytest.raises(TooLarge):
+        await ours.grow(["short", filler * 1_000_000])
+    assert ours.load() == entries[1::2]
+
+
 async def test_inventory_collisions_bad_names_and_the_program(inventory, ns, run):
     await inventory("app-1").store(["theirs"])
     with pytest.raises(Collision, match="shard 1 of app would be app-1"):
         await inventory("app").store(list("abc"))
-    assert inventory("app-1").load() == ["theirs"]
+    assert (inventory("app-1").load(), layout(inventory("app"))) == (["theirs"], [])
+    await inventory("app").store(["a"])
+    with pytest.raises(Collision):
+        await inventory("app").grow(list("bc"))
+    assert layout(inventory("app")) == ["a"]
+    await inventory("other", 1).store(list("ab"))
+    assert "which already exists" in (await run("sharded_inventory.py", ns, "other-1", "grow", "c", status=1)).stderr
     with pytest.raises(SelectorError):
         inventory("a,b")
-    assert (await run("sharded_inventory.py", ns, "app", "grow", "c")).stdout.split() == list("abc")
+    assert (await run("sharded_inventory.py", ns, "app", "grow", "b", "c")).stdout.split() == list("abc")

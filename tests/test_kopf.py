@@ -16,14 +16,17 @@ async def test_async_and_threaded_handlers_in_a_real_operator(real, api, ns):
         await api.create(pod(name, ns, {"app": app}))
     web = await api.create(service("web", ns, {"app": "web"}))
 
-    async def annotated():
+    async def annotated(*expected):
         annotations = (await api.request("GET", path_of(web)))["metadata"].get("annotations", {})
-        return [annotations.get(f"example.com/{name}") for name in ("pod-count", "pods")] == ["2", "a,b"]
+        return [annotations.get(f"example.com/{name}") for name in ("pod-count", "pods")] == list(expected)
 
     command = [sys.executable, "-m", "kopf", "run", "--standalone", "--namespace", ns, OPERATOR]
     with subprocess.Popen(command, env=os.environ | {"KUBECONFIG": real.kubeconfig()}) as operator:
         try:
-            await eventually(annotated, 60)
+            await eventually(lambda: annotated("2", "a,b"))
+            for number in range(30):
+                await api.create(pod(f"p{number:02}", ns, {"app": "web"}))
+            await eventually(lambda: annotated("32", ",".join(["a", "b", *(f"p{n:02}" for n in range(18)), "..."])))
         finally:
             operator.terminate()
         assert await asyncio.to_thread(operator.wait, 30) == 0

@@ -32,7 +32,7 @@ async def test_finds_the_same_pods_as_kubernetes(real, api, relay, new_cache, ne
     }
     for namespace in namespaces:
         for name, selector in selectors.items():
-            await api.create(service(name, namespace, selector))
+            await api.create(service(name, namespace, selector, publishNotReadyAddresses=name == "y"))
     ours, live, serial = {}, [], iter(range(1, 10**6))
     controller = asyncio.create_task(track(new_cache(relay.url), ours.__setitem__))
 

@@ -5,6 +5,8 @@
 says how many more nodes like NODE fit. The file is a list of quotas:
 
     - {id: gpu-pool, selector: "pool=gpu", limits: {nodes: 10, cpu: 64, nvidia.com/gpu: 8}}
+
+A quota with no selector covers the whole cluster.
 """
 
 import asyncio
@@ -59,6 +61,7 @@ class Quotas:
         self._quotas = quotas
         self._arrivals = arrivals
         self._reservations = []
+        self._arrived = {}  # by uid: a node that met a reservation, and the node that was reserved
 
     @classmethod
     @asynccontextmanager
@@ -66,7 +69,7 @@ class Quotas:
         with ExitStack() as views:
             quotas = []
             for each in definitions:
-                selector = Selector.parse(each["selector"])
+                selector = Selector.parse(each.get("selector") or "")
                 limits = {name: parse_quantity(limit) for name, limit in each["limits"].items() if limit is not None}
                 view = views.enter_context(nodes.view(selector, sums={name: partial(amount, name) for name in limits}))
                 quotas.append(Quota(each["id"], selector, limits, view))
@@ -85,6 +88,7 @@ class Quotas:
             for resource, limit in limits.items():
                 if needed := amount(resource, node):
                     reserved = sum(each.count * amount(resource, each.node) for each in held)
+                    reserved += sum(amount(resource, promise) for promise in self._yet_to_show(selector, resource))
                     room = max(0, int((limit - view.sum(resource) - reserved) // needed))
                     if room < n:
                         verdict.fit = min(verdict.fit, room)
@@ -102,6 +106,12 @@ class Quotas:
         """For nodes that will not come after all."""
         self._reservations = [each for each in self._reservations if each.node is not node]
 
+    def _yet_to_show(self, selector, resource):
+        """A node registers before its device plugin advertises its GPUs. Until then they stay reserved."""
+        for node, promise in self._arrived.values():
+            if selector.matches(node) and not amount(resource, node):
+                yield promise
+
     def _catch_up(self):
         while event := self._arrivals.take():
             self._note(event)
@@ -112,6 +122,11 @@ class Quotas:
 
     def _note(self, event):
         node = event.object
+        if event.type == "deleted":
+            self._arrived.pop(node.uid, None)
+            return
+        if node.uid in self._arrived:
+            self._arrived[node.uid] = node, self._arrived[node.uid][1]
         for each in self._reservations if event.type == "added" else ():
             each.newcomers.add(node.uid)
         alike = [
@@ -120,7 +135,9 @@ class Quotas:
             if each.is_met_by(node) and self._quotas_of(each.node) == self._quotas_of(node)
         ]
         if alike:
-            max(alike, key=lambda each: len(labels_of(each.node))).count -= 1
+            met = max(alike, key=lambda each: len(labels_of(each.node)))
+            met.count -= 1
+            self._arrived[node.uid] = node, met.node
             self._reservations = [each for each in self._reservations if each.count]
             for each in self._reservations:
                 each.newcomers.discard(node.uid)

@@ -8,6 +8,8 @@ The file is a list of pools:
       labels: {disk: ssd}
       capacity: {cpu: 4, memory: 16Gi}
       tags: {cluster-autoscaler/node-ephemeral-storage: 500Gi}
+
+A pool that is not valid is reported and left out, and the exit status is then 1.
 """
 
 import asyncio
@@ -84,7 +86,9 @@ async def main(pools_file):
                 print(pod.key, ",".join(pools_for(templates, pod)) or "<none>")
             except SelectorError as error:
                 print(f"pod {pod.key}: {error}", file=sys.stderr)
+                errors.append(error)
+    return 1 if errors else 0
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1]) if len(sys.argv) == 2 else sys.exit(__doc__))
+    sys.exit(asyncio.run(main(sys.argv[1])) if len(sys.argv) == 2 else __doc__)

@@ -8,18 +8,20 @@ import asyncio
 from labelcache import Cache, Selector, WorkQueue
 
 
-def is_ready(pod):
+def standing(pod):
+    """A pod that has an address is "addressed", and may be "ready" as well."""
     status = pod.get("status", {})
-    running = status.get("podIP") and status.get("phase") not in ("Succeeded", "Failed")
+    if not status.get("podIP") or status.get("phase") in ("Succeeded", "Failed"):
+        return []
     ready = any(each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions", ()))
-    return bool(running and ready and not pod.field("metadata.deletionTimestamp"))
+    return ["addressed", "ready"] if ready and not pod.field("metadata.deletionTimestamp") else ["addressed"]
 
 
 async def track(cache, publish):
     """Calls publish(service_key, pod_names) whenever they may have changed; the names are None once it is deleted."""
     pods = await cache.informer("pods")
     services = await cache.informer("services")
-    pods.add_index("ready", is_ready)
+    pods.add_index("standing", standing)
     queue, moved = WorkQueue("endpoints"), WorkQueue("pods")  # reads go in queues, which retry them after an outage
 
     async def find_services(pod):
@@ -28,7 +30,10 @@ async def track(cache, publish):
 
     async def reconcile(key):
         service = services.get(key)
-        publish(key, service and [pod.name for pod in pods.list(Selector.of(service), fields={"ready": True})])
+        if service is None:
+            return publish(key, None)
+        wanted = "addressed" if service.field("spec.publishNotReadyAddresses") else "ready"
+        return publish(key, [pod.name for pod in pods.list(Selector.of(service), fields={"standing": wanted})])
 
     async def follow_services():
         async with services.events() as events:
@@ -36,7 +41,7 @@ async def track(cache, publish):
                 queue.add(event.object.key)
 
     async def follow_pods():
-        async with pods.events(fields={"ready": True}, initial=False) as events:
+        async with pods.events(fields="standing=addressed", initial=False) as events:
             async for event in events:
                 for pod in filter(None, (event.old, event.object)):
                     moved.add(pod)

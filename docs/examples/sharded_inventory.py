@@ -8,21 +8,42 @@ leaves at worst duplicates, which readers ignore. It assumes one writer at a tim
 """
 
 import asyncio
+import json
 import sys
 
 from kubernetes_asyncio import client, config
 
-from labelcache import Cache, Selector, label_value
+from labelcache import Cache, Selector, SelectorError, label_value
 
 GROUP, VERSION, PLURAL = "example.com", "v1", "inventoryshards"
+SHARD_BYTES = 768 * 1024  # half of what etcd takes by default
 
 
 class Collision(Exception):
     pass
 
 
+class TooLarge(Exception):
+    pass
+
+
+def size_of(entry):
+    """In JSON, as Python or the API server may escape it."""
+    return len(json.dumps(entry)) + 5 * sum(map(entry.count, "<>&")) + 1
+
+
+def how_many_fit(entries, count, room):
+    for number, entry in enumerate(entries[:count]):
+        room -= size_of(entry)
+        if room < 0:
+            return number
+    return min(count, len(entries))
+
+
 class Inventory:
-    def __init__(self, api, shards, namespace, name, shard_size=5000):
+    """A shard holds at most `shard_size` entries, and at most `shard_bytes` of them."""
+
+    def __init__(self, api, shards, namespace, name, shard_size=5000, shard_bytes=SHARD_BYTES):
         self._api = client.CustomObjectsApi(api)
         self._shards = shards
         self._namespace = namespace
@@ -31,6 +52,7 @@ class Inventory:
         self._label = f"{name}/id"
         self._selector = Selector.parse({"matchExpressions": [{"key": self._label, "operator": "Exists"}]})
         self._size = shard_size
+        self._bytes = shard_bytes
 
     def shards(self):
         found = self._shards.list(self._selector, namespace=self._namespace)
@@ -46,20 +68,29 @@ class Inventory:
     async def grow(self, entries):
         known, shards = set(self.load()), self.shards()
         new = [entry for entry in dict.fromkeys(entries) if entry not in known]
-        last = shards[-1] if shards else await self._create(0, [])
-        held, number = last["spec"]["entries"], last["spec"]["number"]
-        room = max(0, self._size - len(held))
-        await self._replace(last, held + new[:room])
-        for start in range(room, len(new), self._size):
+        if any(size_of(entry) > self._bytes for entry in new):
+            raise TooLarge(f"an entry is larger than a shard, which holds {self._bytes:,} bytes")
+        held, number = (shards[-1]["spec"]["entries"], shards[-1]["spec"]["number"]) if shards else ([], -1)
+        room = how_many_fit(new, max(0, self._size - len(held)), self._bytes - sum(map(size_of, held))) if shards else 0
+        planned, start = {}, room
+        while start < len(new) or number < 0:
             number += 1
-            await self._create(number, new[start : start + self._size])
+            if self._shards.get(self._name_of(number), namespace=self._namespace):
+                raise self._collision(number)
+            end = start + how_many_fit(new[start : start + self._size], self._size, self._bytes)
+            planned[number], start = new[start:end], end
+        if shards:
+            await self._replace(shards[-1], held + new[:room])
+        for number, part in planned.items():
+            await self._create(number, part)
 
     async def prune(self, entries):
         unwanted, shards = set(entries), self.shards()
         kept = [entry for entry in self.load() if entry not in unwanted]
         # No shard shrinks below what it holds, so entries only move toward the front, which is written first.
         for shard in shards:
-            size = max(self._size, len(shard.field("spec.entries")))
+            held = shard.field("spec.entries")
+            size = how_many_fit(kept, max(self._size, len(held)), max(self._bytes, sum(map(size_of, held))))
             if kept or shard is shards[0]:
                 await self._replace(shard, kept[:size])
             else:
@@ -70,8 +101,14 @@ class Inventory:
         for shard in reversed(self.shards()):
             await self._delete(shard)
 
+    def _name_of(self, number):
+        return label_value(f"{self._name}-{number}" if number else self._name)
+
+    def _collision(self, number):
+        return Collision(f"shard {number} of {self._name} would be {self._name_of(number)}, which already exists")
+
     async def _create(self, number, entries):
-        name = label_value(f"{self._name}-{number}" if number else self._name)
+        name = self._name_of(number)
         metadata = {"name": name, "labels": {self._label: ""}}
         body = {"apiVersion": f"{GROUP}/{VERSION}", "kind": "InventoryShard", "metadata": metadata}
         body["spec"] = {"number": number, "entries": entries}
@@ -80,9 +117,8 @@ class Inventory:
         except client.ApiException as error:
             if error.status != 409:
                 raise
-            raise Collision(f"shard {number} of {self._name} would be {name}, which already exists") from None
+            raise self._collision(number) from None  # made since it was looked for
         await self._shards.wait_for_write(created)
-        return self._shards.get(name, namespace=self._namespace)
 
     async def _replace(self, shard, entries):
         body = shard.to_dict()
@@ -109,4 +145,7 @@ async def main(namespace, name, action, *entries):
 
 if __name__ == "__main__":
     usable = len(sys.argv) > 3 and sys.argv[3] in ("load", "store", "grow", "prune", "destroy")
-    asyncio.run(main(*sys.argv[1:]) if usable else sys.exit(__doc__))
+    try:
+        asyncio.run(main(*sys.argv[1:]) if usable else sys.exit(__doc__))
+    except (Collision, TooLarge, SelectorError) as error:
+        sys.exit(str(error))
