@@ -7,6 +7,7 @@ from statistics import median
 from time import perf_counter
 from types import SimpleNamespace
 
+import kubernetes
 import orjson
 from kubernetes_asyncio import client, config
 
@@ -45,6 +46,28 @@ async def wrapped(report, count, target):
     ]
 
 
+def wrapped_official(report, count, target):
+    data = dataset("pods", count)
+    with cluster_with(data) as cluster, kubernetes.config.new_client_from_config(cluster.kubeconfig()) as api:
+        with blocking.Cache(api) as cache:
+            cache.informer("pods")
+            apis = cache.wrap(kubernetes.client.CoreV1Api(api)), kubernetes.client.CoreV1Api(api)
+            selectors = [selector for _, selector in data.queries(620)["point"]]
+            for selector in selectors[:20]:
+                answers = [v1.list_pod_for_all_namespaces(label_selector=selector) for v1 in apis]
+                assert answers[0].items == answers[1].items != []
+
+            def call(v1, selector):
+                v1.list_pod_for_all_namespaces(label_selector=selector)  # which frees its answer too
+
+            ours, theirs = [median(timings(partial(call, v1, each) for each in selectors[20:])) for v1 in apis]
+    cell = report.check(f"wrap, official client, {count}", theirs / ours, at_least=target)
+    return [
+        f"The same with the official client, {count:,} pods",
+        f"{cell}; {duration(ours)} against {duration(theirs)}",
+    ]
+
+
 async def decoding(report):
     pods = list(itertools.islice(dataset("pods", 10_000), 1000))
     responses, cached = [SimpleNamespace(data=orjson.dumps(pod).decode()) for pod in pods], Store(pods).list()
@@ -70,5 +93,6 @@ async def blocking_reads(report):
 
 async def run(report):
     rows = [await wrapped(report, 10_000, 20), await wrapped(report, 1000, 5)]
+    rows.append(await asyncio.to_thread(wrapped_official, report, 10_000, 10))
     rows += [await decoding(report), await blocking_reads(report)]
     report.table("Adoption", ["", "measured (target)"], rows)

@@ -22,6 +22,8 @@ from labelcache._store.reader import Reader
 from labelcache._store.store import Store
 from labelcache._store.view import View
 
+__version__ = "0.1.0"
+
 # These load on first use, so that Store and Selector do without importing kubernetes_asyncio.
 _LAZY = {
     "Cache": "_runtime.cache",
@@ -29,9 +31,11 @@ _LAZY = {
     "EventStream": "_runtime.events",
     "Informer": "_runtime.informer",
     "WorkQueue": "_workqueue",
+    "generation_changed": "_feed",
 }
 
 if TYPE_CHECKING:
+    from labelcache._feed import generation_changed
     from labelcache._runtime.cache import Cache
     from labelcache._runtime.events import EventStream
     from labelcache._runtime.informer import Informer
@@ -70,6 +74,7 @@ __all__ = [
     "View",
     "WaitTimeout",
     "WorkQueue",
+    "generation_changed",
     "label_value",
     "parse_quantity",
 ]

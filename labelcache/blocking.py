@@ -9,15 +9,18 @@ from __future__ import annotations
 
 import builtins
 import math
+import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Self
 
-from kubernetes_asyncio.client import ApiClient
+from prometheus_client import REGISTRY, CollectorRegistry
 
 from labelcache._clock import now
 from labelcache._errors import StaleError
+from labelcache._kube.borrowed import ApiClient, RenewHook
+from labelcache._kube.resource_type import ResourceType
 from labelcache._objects.resource import Resource
 from labelcache._runtime import cache as async_cache
 from labelcache._runtime.arguments import requested_scope
@@ -27,6 +30,7 @@ from labelcache._runtime.inbox import Inbox
 from labelcache._runtime.pacer import Pace, Pacer
 from labelcache._runtime.unread import Event
 from labelcache._runtime.waiting import Predicate, Wait
+from labelcache._runtime.wrap.clients import Api, wrap
 from labelcache._selectors.fields import Fields
 from labelcache._selectors.selector import SelectorLike
 from labelcache._store.query import Namespaces, Query
@@ -74,6 +78,9 @@ class EventStream:
     def close(self) -> None:
         """End the stream. Leaving its `with` does this too."""
         self._inbox.close()
+
+    def __repr__(self) -> str:
+        return repr(self._inbox)
 
 
 class Informer(Reader):
@@ -136,8 +143,31 @@ class Informer(Reader):
 class Cache:
     """`labelcache.Cache` without `await`. It takes the same options, and carries on in a forked child."""
 
-    def __init__(self, api_client: ApiClient | None = None, **options: Any) -> None:
-        self._factory = async_cache.factory_of(async_cache.Cache(api_client, **options))
+    def __init__(
+        self,
+        api_client: ApiClient | None = None,
+        *,
+        name: str = "default",
+        registry: CollectorRegistry | None = REGISTRY,
+        watch_timeout: float = 45,
+        max_staleness: float | None = 300,
+        relist_interval: float | None = 1800,
+        kubeconfig: str | os.PathLike[str] | None = None,
+        context: str | None = None,
+        on_unauthorized: RenewHook | None = None,
+    ) -> None:
+        cache = async_cache.Cache(
+            api_client,
+            name=name,
+            registry=registry,
+            watch_timeout=watch_timeout,
+            max_staleness=max_staleness,
+            relist_interval=relist_interval,
+            kubeconfig=kubeconfig,
+            context=context,
+            on_unauthorized=on_unauthorized,
+        )
+        self._factory = async_cache.factory_of(cache)
         self._background = Background(self._factory)
 
     def __enter__(self) -> Self:
@@ -180,6 +210,17 @@ class Cache:
         scope = requested_scope(namespace, selector, fields, metadata_only)
         caller = self._background.run(self._factory.informer, resource, scope, timeout)
         return Informer(caller, self._background, self._factory.pacer)
+
+    def wrap(self, api: Api) -> Api:
+        """A copy of an API of the official client, whose list calls the cache answers where an informer covers them.
+
+        >>> v1 = cache.wrap(CoreV1Api(api_client))
+        """
+        return wrap(api, self._factory, self._background)
+
+    def resolve(self, resource: str) -> ResourceType:
+        """What a name means on this cluster. It asks once, and raises SyncError rather than wait."""
+        return self._background.run(self._factory.resolve, resource).type
 
     def close(self) -> None:
         """Stop every watch and the background thread, and close every connection. Reads then raise."""

@@ -64,6 +64,14 @@ def start_cluster(need, tmp_path_factory):
     return lambda *flags: RealCluster(tmp_path_factory.mktemp("cluster"), *flags)
 
 
+@pytest.fixture(scope="module")
+def control_plane_on_path(need):
+    folders = [os.path.dirname(need(name)) for name in ("kube-apiserver", "kube-controller-manager", "etcd")]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", os.pathsep.join([*folders, os.environ["PATH"]]))
+        yield
+
+
 @pytest.fixture(scope="session")
 def real(start_cluster):
     """Shared by all tests. A module that kills servers overrides it with its own."""

@@ -1,4 +1,6 @@
 import asyncio
+import importlib.metadata
+import json
 import re
 import signal
 import subprocess
@@ -7,10 +9,13 @@ import urllib.request
 
 import pytest
 
-from tests.support.objects import node, pod
+from labelcache._cli import main
+from tests.support.objects import manifest, node, pod
 from tests.support.real import LIMITED, free_port
 
 COMMAND = [sys.executable, "-m", "labelcache"]
+
+RBAC = "rbac.authorization.k8s.io"
 
 
 async def labelcache(*arguments):
@@ -74,3 +79,54 @@ async def test_a_failure_is_one_line(real, tmp_path, arguments, config, message)
     done = await labelcache("get", *arguments, *flags)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert message in done.stderr
+
+
+async def test_version():
+    assert (await labelcache("--version")).stdout == f"labelcache {importlib.metadata.version('labelcache')}\n"
+
+
+async def test_get_as_kubectl_does(real, api, ns, need, tmp_path, capsys):
+    for each in (pod("b", ns, {"app": "web"}, nodeName="n"), pod("a", ns), manifest(f"{RBAC}/v1", "Role", "a:b", ns)):
+        await api.create(each)
+    kubeconfig = f"--kubeconfig={real.kubeconfig(tmp_path / 'config', namespace=ns)}"
+    for text in (
+        *("pods", "po b", f"pods -n {ns} b a", "pod/b", "pod/b pod/a", "role a:b", f"ns {ns}", "secrets"),
+        *("pods -l app", "pods --field-selector spec.nodeName=n", f"pods -A --field-selector=metadata.namespace={ns}"),
+        *("pods absent", "pods a absent", "pods a -l app", "pods a -A", "pods --field-selector a=b", "pods a b -w"),
+    ):
+        for output, read in (("-oname", str), ("-ojson", lambda text: text and json.loads(text))):
+            arguments = ["get", *text.split(), output, kubeconfig]
+            command = [need("kubectl"), f"--cache-dir={tmp_path}", *arguments]
+            theirs = subprocess.run(command, capture_output=True, text=True)
+            assert await asyncio.to_thread(main, arguments) == theirs.returncode, arguments
+            ours = capsys.readouterr().out
+            assert (theirs.returncode and not ours) or read(ours) == read(theirs.stdout), arguments
+
+
+@pytest.mark.parametrize("output", [["-oname"], []], ids=["names", "table"])
+async def test_watch(real, api, ns, output):
+    await api.create(pod("a", ns, {"app": "web"}))
+    command = [
+        "-m",
+        "labelcache",
+        "get",
+        "pods",
+        "-w",
+        "-l",
+        "app",
+        "-n",
+        ns,
+        "--kubeconfig",
+        real.kubeconfig(),
+        *output,
+    ]
+    process = await asyncio.create_subprocess_exec(sys.executable, *command, stdout=subprocess.PIPE)
+    try:
+        lines = [await process.stdout.readline() for _ in range(1 if output else 2)]
+        await api.create(pod("other", ns))
+        await api.delete(await api.create(pod("b", ns, {"app": "db"})))
+        lines += [await process.stdout.readline() for _ in range(2)]
+    finally:
+        process.send_signal(signal.SIGINT)
+    assert [line.split()[0].decode() for line in lines] == (["pod/a", "pod/b", "pod/b"] if output else ["NAME", *"abb"])
+    assert await process.wait() == 130

@@ -23,7 +23,10 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    return pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, language)], ids=lambda p: p.name)
+    """The operator's files are run by test_operator.py."""
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if blocks(page, language) and page.name != "operator.md"], ids=lambda p: p.name
+    )
 
 
 @pytest.fixture(scope="module")

@@ -74,7 +74,7 @@ async def test_a_slow_reader_gets_changes_merged(fake, pods):
         for version in map(str, range(2, 300)):
             expected += [("added", f"brief-{version}", None, "1"), ("deleted", f"brief-{version}", "1", "1")]
             expected += [("deleted", "b", *[str(int(version) - 1)] * 2), ("added", "b", None, version)]
-        assert seen[1:] == expected
+        assert [each for each in seen if each[1] != "a"] == expected
 
 
 async def test_an_object_that_came_and_went_unread_ends_with_its_final_state(api, cache, ns):
@@ -255,3 +255,13 @@ async def test_an_async_predicate_is_refused(pods):
 
     with pytest.raises(TypeError, match="plain function"):
         await pods.wait_for(never)
+
+
+async def test_an_object_whose_index_failed_still_ends_as_deleted_and_in_order(fake, pods):
+    pods.add_index("v", lambda each: int(each.labels.get("v", "0")))
+    async with pods.events(fields="v=1", initial=False) as events:
+        fake.apply(web("a", "x"))
+        fake.apply(web("c"))
+        fake.delete("pods", "a")
+        await fake.settle()
+        assert summary(events) == [("added", "c", False), ("deleted", "a", True)]

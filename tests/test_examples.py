@@ -139,9 +139,10 @@ async def test_gpus_stay_reserved_until_their_node_advertises_them(api, nodes, n
     template, bare = like(cpu="2", **{gpu: "8"}), like("joins", cpu="2")
     async with Quotas.watch(nodes, [{"id": "everywhere", "limits": {gpu: 16}}]) as quotas:
         assert not quotas.reserve(template, 1).exceeded
-        for write in (api.create(bare), api.patch(bare, {"status": {"capacity": {gpu: "8"}}}, "/status")):
+        advertising = (api.patch(bare, {"status": {"capacity": {gpu: count}}}, "/status") for count in "18")
+        for write in (api.create(bare), *advertising):
             await nodes.wait_for_write(await write)
-            assert quotas.check(template, 9).fit == 1
+            assert quotas.check(like(**{gpu: "1"}), 99).fit == 8
         await nodes.wait_for_write(await api.delete(bare))
         assert quotas.check(template, 9).fit == 2
 

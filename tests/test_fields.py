@@ -74,7 +74,7 @@ def test_a_function_that_raises_spoils_only_its_index_until_the_object_changes(s
     for selector in ("", "size"):
         with pytest.raises(ObjectError, match=r"'size' failed on 'default/bad': ValueError at .*test_fields") as caught:
             store.list(selector, fields={"size": "0"})
-    assert "hunter2" not in str(caught.value) and caught.value.__context__ is None
+    assert "hunter2" not in str(caught.value) and "hunter2" in str(caught.value.__cause__)
     store.upsert(pod("bad", labels={"size": "02"}))
     assert names(store.list(fields="size=2")) == ["bad"]
 

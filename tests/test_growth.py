@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from labelcache import Selector, SelectorError, Store
-from labelcache._runtime.wrap import _implies
+from labelcache._runtime.wrap.desk import _implies
 from labelcache._selectors.requirement import namespaces_within
 from labelcache._selectors.selector import terms_of
 from tests.support.objects import names, pod

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 import yaml
-from kubernetes_asyncio.client import V1ObjectMeta, V1Pod, V1PodList
+from kubernetes_asyncio.client import V1NetworkPolicy, V1ObjectMeta, V1Pod, V1PodList
 
 from labelcache import ObjectError, ScopeError, Selector, SelectorError, Store
 from labelcache._objects.catalog import plural_of
@@ -178,7 +178,7 @@ def test_settings_beside_a_selector(beside, selected):
         assert "".join(each.namespace for each in found) == selected
     holders = Store([written])
     with pytest.raises(ScopeError, match="'a/p'"):
-        holders.selecting(PODS[1 if "b" in selected else 2], path=TERMS)
+        holders.selecting(pod("q", "a", {"app": "web", "rev": selected[0]}), path=TERMS)
     assert holders.selecting(pod("other", "a"), path=TERMS) == []
     assert [bool(holders.selecting(each, path=TERMS, any_namespace=True)) for each in PODS] == [
         n in selected for n in "abc"
@@ -252,3 +252,32 @@ def test_count_by_a_path():
 def test_a_key_is_not_an_owner():
     with pytest.raises(SelectorError, match="is a key"):
         Store(PODS).list(owner="default/blog")
+
+
+def test_label_keys_spoil_nothing_outside_their_namespace():
+    assert Store([attracted({"matchLabelKeys": ["rev"]})]).selecting(PODS[1], path=TERMS) == []
+
+
+def test_a_namespace_selector_with_a_longer_name():
+    prometheus = custom("p", "a", ruleSelector={}, ruleNamespaceSelector={})
+    assert Selector.of(prometheus, "spec.ruleNamespaceSelector").matches({})
+    with pytest.raises(ScopeError, match="ruleNamespaceSelector"):
+        Selector.of(prometheus, "spec.ruleSelector")
+
+
+def test_a_models_to_dict():
+    peers = [{"podSelector": {"matchLabels": {"app": "web"}}}]
+    written = manifest("networking.k8s.io/v1", "NetworkPolicy", "n", "a", spec={"ingress": [{"from": peers}]})
+    spelt = Store([written]).get("a/n").decode(V1NetworkPolicy).to_dict()
+    assert names(Store(PODS).list(Selector.of(spelt, "spec.ingress[*].from[*].podSelector"))) == ["in-a"]
+    with pytest.raises(ObjectError, match="pass the model itself"):
+        Store([spelt])
+
+
+def test_a_cluster_scoped_kind_loses_its_namespace():
+    assert Store([manifest("rbac.authorization.k8s.io/v1", "ClusterRole", "r", "a")]).get("r").namespace is None
+
+
+def test_count_by_a_field_of_events():
+    events = Store([manifest("v1", "Event", "e", "a", involvedObject={"kind": "Pod"}, reason="Killing")])
+    assert (events.count_by("involvedObject.kind"), events.count_by(".reason")) == ({"Pod": 1}, {"Killing": 1})

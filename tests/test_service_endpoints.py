@@ -14,8 +14,7 @@ from tests.support.waiting import eventually
 def real(start_cluster, need):
     need("kube-controller-manager")
     with start_cluster("--watch-cache-sizes=pods#0") as cluster:
-        flags = ["--controllers=endpointslice", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"]
-        cluster.run("kube-controller-manager", f"--kubeconfig={cluster.kubeconfig()}", *flags)
+        cluster.start_controllers("endpointslice")
         yield cluster
 
 

@@ -16,7 +16,8 @@ from labelcache import blocking, testing
 ROOT = Path(__file__).parents[1]
 SOURCES = {path.relative_to(ROOT): ast.parse(path.read_text()) for path in (ROOT / "labelcache").rglob("*.py")}
 
-READS = "add_index count count_by explain get list selecting view"
+READS = "add_index by_key count count_by explain get list owning selecting view"
+CLUSTER = "api_client apply cache compact delete disconnect fail kubeconfig requests settle url"
 INFORMER = f"{READS} close events wait_for wait_for_write"
 MEMBERS = {
     labelcache.Cache: "close healthy informer resolve wait_for_health wrap",
@@ -25,17 +26,20 @@ MEMBERS = {
     labelcache.Informer: INFORMER,
     labelcache.Plan: "rows steps",
     labelcache.Reader: READS,
-    labelcache.Resource: "decode field get items key keys labels name namespace resource_version to_dict uid values",
+    labelcache.Resource: "annotations decode field get items key keys kind labels name namespace resource_version "
+    "to_dict uid values",
     labelcache.ResourceType: "api_version group kind namespaced plural version",
     labelcache.Selector: "everything from_expressions matches nodes_for nothing of parse",
     labelcache.Step: "action posting_size requirement rows_left",
     labelcache.Store: f"{READS} delete upsert",
     labelcache.View: "close list sum",
-    labelcache.WorkQueue: "add close join run",
-    blocking.Cache: "close healthy informer wait_for_health",
+    labelcache.WorkQueue: "add close join retry run watch",
+    blocking.Cache: "close healthy informer resolve wait_for_health wrap",
     blocking.EventStream: "close take",
     blocking.Informer: INFORMER,
-    testing.FakeCluster: "api_client apply cache compact delete disconnect kubeconfig settle url",
+    testing.FakeCluster: CLUSTER,
+    testing.LocalCluster: CLUSTER,
+    testing.Request: "count index name namespace resource verb",
 }
 EXPORTED = [getattr(module, name) for module in (labelcache, blocking, testing) for name in module.__all__]
 

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import sys
 from functools import partial
 
 import msgspec
@@ -14,8 +15,8 @@ from labelcache import ObjectError, Selector, Store
 from labelcache._kube.faults import Fault
 from labelcache._objects.rawjson import end_of_value, open_level
 from tests.support.api import collection_of
-from tests.support.objects import config_map, manifest, names
-from tests.support.waiting import eventually
+from tests.support.objects import config_map, crd, manifest, names
+from tests.support.waiting import eventually, install
 from tests.test_pages import VALUES, read
 
 HOLE = '"the hole"'
@@ -141,3 +142,15 @@ def test_damage_deep_down_is_found(depth, inner, is_valid):
         assert end_of_value(text + ",1", 0) == len(text)
     with pytest.raises(json.JSONDecodeError):
         end_of_value(text[:-1] if is_valid else text, 0)
+
+
+async def test_an_undecodable_setting_beside_a_selector(api, cache, ns, group):
+    await install(api, crd(group))
+    spec = {"selector": {}, "namespaceSelector": "the hole"}
+    await create(api, manifest(f"{group}/v1", "Widget", "odd", ns, spec=spec), nested(9000))
+    widgets = await cache.informer(f"widgets.{group}")
+    assert not can_decode(nested(9000)) or sys.version_info >= (3, 12)
+    if not can_decode(nested(9000)):
+        assert widgets.selecting(config_map("a", ns), path="spec.selector") == []
+        with pytest.raises(ObjectError, match=f"{ns}/odd"):
+            Selector.of(widgets.get(f"{ns}/odd"), "spec.selector")

@@ -84,7 +84,8 @@ async def test_failures_back_off_per_key(queue, metric, caplog):
     assert all(wait >= 0.01 * 2**number for number, wait in enumerate(waits))
     assert others[0] < attempts[1] and not queue._backoffs
     assert metric("workqueue_retries_total") == 4
-    assert "'bad' failed" in caplog.text and "raise ValueError" in caplog.text and body not in caplog.text
+    assert "'bad' failed" in caplog.text and "raise ValueError" in caplog.text and f"ValueError: {body}" in caplog.text
+    assert isinstance(caplog.records[0].exc_info[1], ValueError)
 
 
 async def test_a_reconcile_that_is_cancelled_from_inside_is_retried(queue):
@@ -170,7 +171,7 @@ async def test_the_log_names_the_key_and_what_failed_inside_a_task_group(queue, 
     async with running(queue, reconcile):
         queue.add(("prod", "web"))
         await eventually(lambda: caplog.text)
-    assert "('prod', 'web') failed" in caplog.text and "LookupError, which led to" in caplog.text
+    assert "('prod', 'web') failed" in caplog.text and "| LookupError" in caplog.text
 
 
 async def test_an_exception_that_is_falsy_is_a_failure():

@@ -12,6 +12,7 @@ The rules are NRI's. Without a file they come from the pod's own annotations, fo
 `resource-policy.nri.io/anti-affinity` has the same form, and pushes away. A weight of 0, or none, means 1, and weights
 are clamped to 1,000 either way. `scope` limits which pods a rule considers. It defaults to the pod's namespace here,
 because NRI's default is the pod itself. `match` and `scope` are one expression, or a list that must all hold.
+Keys such as `name` are the other pod's, not its containers'.
 """
 
 import asyncio
@@ -32,9 +33,9 @@ def rules_in(text, sign=1):
     parsed = yaml.safe_load(text) or []
     rules = []
     for group in parsed.values() if isinstance(parsed, dict) else [parsed]:
-        if not isinstance(group, list):
+        if not isinstance(group or [], list):
             raise ValueError("expected a list of rules")
-        for rule in group:
+        for rule in group or ():
             if isinstance(rule, str):  # NRI's short form names another container of the same pod
                 continue
             if not isinstance(rule, dict) or "match" not in rule or not isinstance(rule.get("weight") or 0, int):

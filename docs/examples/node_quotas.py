@@ -88,7 +88,7 @@ class Quotas:
             for resource, limit in limits.items():
                 if needed := amount(resource, node):
                     reserved = sum(each.count * amount(resource, each.node) for each in held)
-                    reserved += sum(amount(resource, promise) for promise in self._yet_to_show(selector, resource))
+                    reserved += sum(self._yet_to_show(selector, resource))
                     room = max(0, int((limit - view.sum(resource) - reserved) // needed))
                     if room < n:
                         verdict.fit = min(verdict.fit, room)
@@ -109,8 +109,9 @@ class Quotas:
     def _yet_to_show(self, selector, resource):
         """A node registers before its device plugin advertises its GPUs. Until then they stay reserved."""
         for node, promise in self._arrived.values():
-            if selector.matches(node) and not amount(resource, node):
-                yield promise
+            shown = amount(resource, node)
+            if selector.matches(node) and ("/" in resource or not shown):
+                yield max(0, amount(resource, promise) - shown)
 
     def _catch_up(self):
         while event := self._arrivals.take():

@@ -22,11 +22,6 @@ async def track(cache, publish):
     pods = await cache.informer("pods")
     services = await cache.informer("services")
     pods.add_index("standing", standing)
-    queue, moved = WorkQueue("endpoints"), WorkQueue("pods")  # reads go in queues, which retry them after an outage
-
-    async def find_services(pod):
-        for service in services.selecting(pod):
-            queue.add(service.key)
 
     async def reconcile(key):
         service = services.get(key)
@@ -35,20 +30,10 @@ async def track(cache, publish):
         wanted = "addressed" if service.field("spec.publishNotReadyAddresses") else "ready"
         return publish(key, [pod.name for pod in pods.list(Selector.of(service), fields={"standing": wanted})])
 
-    async def follow_services():
-        async with services.events() as events:
-            async for event in events:
-                queue.add(event.object.key)
-
-    async def follow_pods():
-        async with pods.events(fields="standing=addressed", initial=False) as events:
-            async for event in events:
-                for pod in filter(None, (event.old, event.object)):
-                    moved.add(pod)
-
-    async with asyncio.TaskGroup() as tasks:
-        for job in (follow_pods(), follow_services(), moved.run(find_services), queue.run(reconcile, workers=2)):
-            tasks.create_task(job)
+    queue = WorkQueue("endpoints")
+    queue.watch(services)
+    queue.watch(pods.events(fields="standing=addressed", initial=False), keys=services.selecting)
+    await queue.run(reconcile, workers=2)
 
 
 async def main():

@@ -9,11 +9,16 @@ import os
 import sys
 from collections.abc import Sequence
 
+from labelcache import __version__
 from labelcache._errors import LabelCacheError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(argv)  # argparse takes no name after an option, as in `pods -n a web`
+    if rest and (arguments.command != "get" or any(each.startswith("-") for each in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    arguments.names = [*getattr(arguments, "names", ()), *rest]
     logging.basicConfig(level=logging.CRITICAL)  # a failure is reported once, below
     try:
         if arguments.command == "demo":
@@ -34,6 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="labelcache", description="A label-indexed Kubernetes informer.")
+    parser.add_argument("--version", action="version", version=f"labelcache {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
     demo = commands.add_parser("demo", help="sync from an in-process API server and time some selectors")
@@ -42,6 +48,10 @@ def _parser() -> argparse.ArgumentParser:
 
     get = commands.add_parser("get", help="query your cluster")
     get.add_argument("resource", help="as for kubectl: pods, deploy, widgets.example.com")
+    get.add_argument("names", nargs="*", metavar="name", help="only these objects")
+    get.add_argument("--field-selector", help="a field selector, which the server applies")
+    get.add_argument("-o", "--output", choices=["name", "json"], help="default: a table")
+    get.add_argument("-w", "--watch", action="store_true", help="go on, and print each object that changes")
     get.add_argument("-l", "--selector", default="", help="a label selector")
     where = get.add_mutually_exclusive_group()
     where.add_argument("-n", "--namespace", help="default: the context's namespace")

@@ -1,16 +1,12 @@
-"""Where a connection's configuration comes from, and how it is renewed."""
+"""Where a connection's configuration comes from, and how the cache's own is renewed."""
 
 from __future__ import annotations
 
 import asyncio
-import inspect
 import logging
 import os
-import ssl
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, Protocol
-
-from kubernetes_asyncio.client import ApiClient
+from collections.abc import Iterable
+from typing import Protocol
 
 from labelcache._errors import quoted
 from labelcache._kube.endpoint import Endpoint, address
@@ -19,8 +15,6 @@ from labelcache._kubeconfig.access import Access, bare, server_of, sign_in
 from labelcache._kubeconfig.files import Choice, Files
 from labelcache._kubeconfig.identity import Headers
 from labelcache._kubeconfig.schema import Unusable, User
-
-RenewHook = Callable[[ApiClient], Awaitable[object] | object]
 
 log = logging.getLogger("labelcache")
 
@@ -130,85 +124,6 @@ class OwnCredentials:
         return choice
 
 
-class CallersCredentials:
-    """Those of the caller's ApiClient, read afresh for each request."""
-
-    namespace = "default"
-    withheld = False
-    advice = (
-        "the credentials of the ApiClient that you passed are no longer good: renew them in "
-        "Cache(api_client, on_unauthorized=...), or pass no client and the cache renews its own"
-    )
-
-    def __init__(self, api_client: ApiClient, renew: RenewHook | None) -> None:
-        if not isinstance(api_client, ApiClient):
-            raise TypeError(f"expected a kubernetes_asyncio ApiClient, not {quoted(api_client)}")
-        self._client: Any = api_client
-        self._renew = renew
-        self._server = ""
-
-    @property
-    def impersonation(self) -> Headers:
-        return impersonation_in(self._client.default_headers.items())
-
-    async def load(self, *, again: bool) -> Endpoint:
-        if again and self._renew:
-            try:
-                if inspect.isawaitable(result := self._renew(self._client)):
-                    await result
-            except Exception as error:
-                raise Fault("configuration", f"on_unauthorized raised {type(error).__name__}") from None
-        self._check_server()
-        configuration = self._client.configuration
-        try:
-            tls = None if configuration.host.lower().startswith("http://") else _tls_context(configuration)
-        except OSError as error:
-            raise Fault("configuration", f"cannot load the certificates in use ({error.strerror})") from None
-        self._server = address(configuration.host)
-        return Endpoint(
-            configuration.host.rstrip("/"),
-            tls,
-            configuration.tls_server_name,
-            configuration.proxy,
-            configuration.proxy_headers or {},
-            trust_env=getattr(configuration, "trust_env", True),  # older clients always do
-        )
-
-    async def headers(self) -> Headers:
-        client, authorization = self._client, dict[str, str]()
-        try:
-            if inspect.isawaitable(result := client.update_params_for_auth(authorization, [], ["BearerToken"])):
-                await result  # since version 33
-        except Exception as error:
-            raise Fault("disconnected", f"the client's refresh_api_key_hook raised {type(error).__name__}") from None
-        self._check_server()
-        headers = {name.title(): str(value) for name, value in client.default_headers.items()}
-        headers |= {"Cookie": client.cookie} if client.cookie else {}
-        headers |= {name.title(): value for name, value in authorization.items()}
-        return [(name, value) for name, value in headers.items() if name not in ("Accept", "Accept-Encoding")]
-
-    def check(self) -> None:
-        if self._client.rest_client.pool_manager.closed:
-            raise Fault("client_closed", "the ApiClient that you passed was closed; close the Cache before its client")
-
-    def _check_server(self) -> None:
-        """Its token is now another server's, and must not be sent to this one."""
-        if self._server and (server := address(self._client.configuration.host)) != self._server:
-            raise Fault("configuration", f"the client now points at {server}, not {self._server}; restart to move")
-
-
 def impersonation_in(headers: Iterable[tuple[str, str]]) -> Headers:
     """In a form that can be compared."""
     return sorted((name.lower(), value) for name, value in headers if name.lower().startswith("impersonate-"))
-
-
-def _tls_context(configuration: Any) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
-    if configuration.cert_file:
-        context.load_cert_chain(configuration.cert_file, configuration.key_file)
-    if not configuration.verify_ssl:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    if getattr(configuration, "disable_strict_ssl_verification", False):  # older clients lack it
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    return context

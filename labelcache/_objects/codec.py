@@ -49,6 +49,8 @@ def sections_of(obj: Any) -> Sections:
         return raw_sections(obj)
     try:
         plain = as_manifest(obj)
+        if "api_version" in plain and "apiVersion" not in plain:
+            raise TypeError("a model's to_dict() spells its keys differently; pass the model itself")
         sections = _decode_sections(_encode(plain))
         for name, section in sections.items():
             if b"null" in bytes(section):  # msgspec writes NaN and infinity as null; the standard encoder objects

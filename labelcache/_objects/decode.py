@@ -20,7 +20,7 @@ _type_info = lru_cache(maxsize=256)(inspect.type_info)
 
 def decode(data: dict[str, Any], target: type[T], key: str) -> T:
     convert: Callable[[Any], Any]
-    if hasattr(target, "model_validate"):  # pydantic, as in the official client's newer models
+    if hasattr(target, "model_validate") and "openapi_types" not in vars(target):  # the caller's own pydantic model
         convert = target.model_validate  # type: ignore[attr-defined]
     elif hasattr(target, "openapi_types"):
         convert = builder(cast(Any, target))

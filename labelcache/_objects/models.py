@@ -19,8 +19,8 @@ from datetime import date, datetime
 from functools import cache
 from typing import Any
 
-_AS_IT_IS = {"str", "int", "long", "float", "bool", "object"}
-_match_container = re.compile(r"list\[(?P<item>.*)\]|dict[(\[]str, (?P<value>.*)[)\]]").fullmatch
+_AS_IT_IS = {"str", "int", "long", "float", "bool", "bytes", "object"}
+_match_container = re.compile(r"[lL]ist\[(?P<item>.*)\]|[dD]ict[(\[]str, (?P<value>.*)[)\]]").fullmatch
 
 
 @cache
@@ -37,24 +37,47 @@ class _Writer:
 
     def __init__(self, module: Any) -> None:
         self.names: dict[str, Any] = {"datetime": datetime.fromisoformat, "date": date.fromisoformat}
-        self.names["new"] = object.__new__
+        self.names |= {"new": object.__new__, "store": object.__setattr__}
         self._models = sys.modules[module.__package__]
-        self._lenient = module.Configuration()
-        self._lenient.client_side_validation = False
+        self._module = module
 
     def write(self, function: str, model: Any) -> None:
         self.names[function] = None  # models can refer to each other
         self.names[f"{function}_class"] = model
-        sample = model(local_vars_configuration=self._lenient)
+        stores = (
+            self._pydantic_stores(function, model) if hasattr(model, "model_fields") else self._stores(function, model)
+        )
+        body = "".join(f"    {line}\n" for line in (f"instance = new({function}_class)", *stores, "return instance"))
+        exec(f"def {function}(data):\n{body}", self.names)
+
+    def _stores(self, function: str, model: Any) -> list[str]:
+        lenient = self._module.Configuration()
+        lenient.client_side_validation = False
+        sample = model(local_vars_configuration=lenient)
         self.names |= {f"{function}_{name}": value for name, value in vars(sample).items()}
         values = {name: f"{function}_{name}" for name in vars(sample)}
-        for attribute, type_name in model.openapi_types.items():
+        for attribute in model.openapi_types:
             setattr(sample, attribute, marker := object())  # to find where the model keeps it
             name = next(name for name, value in vars(sample).items() if value is marker)
-            source = f"data.get({model.attribute_map[attribute]!r})"
-            values[name] = self._convert(type_name, f"(v0 := {source})", 0) or source
-        stores = "".join(f"    instance.{name} = {value}\n" for name, value in values.items())
-        exec(f"def {function}(data):\n    instance = new({function}_class)\n{stores}    return instance", self.names)
+            values[name] = self._value(model, attribute)
+        return [f"instance.{name} = {value}" for name, value in values.items()]
+
+    def _pydantic_stores(self, function: str, model: Any) -> list[str]:
+        """What `model_construct` does. The official client's own deserializer marks every field as set."""
+        attributes = {key: attribute for attribute, key in model.attribute_map.items()}
+        fields = {name: attributes[field.serialization_alias or name] for name, field in model.model_fields.items()}
+        self.names[f"{function}_fields"] = set(fields)
+        values = ", ".join(f"{name!r}: {self._value(model, attribute)}" for name, attribute in fields.items())
+        return [
+            f"store(instance, '__dict__', {{{values}}})",
+            f"store(instance, '__pydantic_fields_set__', {function}_fields.copy())",
+            "store(instance, '__pydantic_extra__', None)",
+            "store(instance, '__pydantic_private__', None)",
+        ]
+
+    def _value(self, model: Any, attribute: str) -> str:
+        source = f"data.get({model.attribute_map[attribute]!r})"
+        return self._convert(model.openapi_types[attribute], f"(v0 := {source})", 0) or source
 
     def _convert(self, type_name: str, binding: str, depth: int) -> str | None:
         """An expression that converts `binding`, whose value is then in v<depth>. None if it needs no converting."""

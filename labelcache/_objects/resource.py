@@ -11,7 +11,7 @@ import msgspec
 
 from labelcache._errors import ObjectError, ScopeError, quoted
 from labelcache._objects.decode import decode, section_names
-from labelcache._objects.frozen import PartlyReadDict, Unreadable, freeze, refuse
+from labelcache._objects.frozen import FrozenDict, PartlyReadDict, Unreadable, freeze, refuse
 from labelcache._objects.paths import Steps, parse_path, walk
 from labelcache._objects.rawjson import UNDECODABLE, members_of
 
@@ -50,6 +50,16 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
     @property
     def name(self) -> str:
         return self.key.rpartition("/")[2]
+
+    @property
+    def kind(self) -> str:
+        """Such as "Pod". It is "" only in a `Store`, for an object that was given without one."""
+        return str(self["kind"] or "") if "kind" in self._sections else ""
+
+    @property
+    def annotations(self) -> Mapping[str, str]:
+        """Read-only, and empty if there are none. Each use decodes them."""
+        return FrozenDict(self.field("metadata.annotations") or ())
 
     def field(self, path: str, default: Any = None) -> Any:
         """The value at `path`, or `default` if it is absent or null. A path with `[*]` gives a list.
@@ -167,6 +177,10 @@ def find_values(resource: Resource, steps: Steps, decode: Callable[[Any], Any] =
 def _undecodable(resource: Resource, part: str, error: type[Exception]) -> ObjectError:
     cause = "is nested too deeply" if error is RecursionError else "holds text or a number that is not valid"
     return ObjectError(f"{quoted(resource.key, 320)} cannot be decoded: something in {quoted(part)} {cause}")
+
+
+def is_metadata_only(resource: Resource) -> bool:
+    return resource._codec.metadata_only
 
 
 def packed_size(resource: Resource) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from labelcache._errors import ObjectError
+from labelcache._objects.catalog import BUILT_IN_GROUPS, IS_NAMESPACED
 from labelcache._objects.resource import Resource
 
 _LONGEST_NAME_PREFIX = 58
@@ -61,6 +62,13 @@ def as_manifest(obj: Any) -> dict[str, Any]:
         for name in ("labels", "annotations"):
             if isinstance(texts := metadata.get(name), Mapping) and None in texts.values():
                 metadata[name] = with_blanks(texts)
+        kind, api_version = manifest.get("kind"), str(manifest.get("apiVersion"))
+        if (
+            isinstance(kind, str)
+            and IS_NAMESPACED.get(kind) is False
+            and api_version.rpartition("/")[0] in BUILT_IN_GROUPS
+        ):
+            metadata.pop("namespace", None)
         if not metadata.get("name") and (prefix := metadata.get("generateName")) and isinstance(prefix, str):
             metadata["name"] = prefix[:_LONGEST_NAME_PREFIX] + "".join(map(secrets.choice, [_SUFFIX_CHARACTERS] * 5))
     return manifest
@@ -81,12 +89,15 @@ def to_wire(obj: Any) -> dict[str, Any]:
 
 
 def identity_of(obj: Any) -> dict[str, Any]:
-    """An object's kind, apiVersion, and those parts of its metadata that name and label it."""
+    """An object's kind, apiVersion, and those parts of its metadata that name it, label it and name its owners."""
     top = one_level(obj) if isinstance(obj, Mapping) or is_model(obj) else {"metadata": getattr(obj, "metadata", None)}
     if not isinstance(metadata := top.get("metadata"), Mapping) and not is_model(metadata):
         raise ObjectError(f"expected a Kubernetes object with metadata, not a {type(obj).__name__} without")
     members = one_level(metadata)
-    kept = {name: members[name] for name in ("name", "namespace", "uid", "labels") if name in members}
+    members.setdefault("ownerReferences", members.get("owner_references"))  # as a model's to_dict() spells it
+    kept = {
+        name: members[name] for name in ("name", "namespace", "uid", "labels", "ownerReferences") if name in members
+    }
     return to_wire(
         {"kind": top.get("kind") or kind_of_model(obj), "apiVersion": top.get("apiVersion"), "metadata": kept}
     )

@@ -18,7 +18,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class _LoopThread:
+class LoopThread:
     """An event loop on a thread that starts with its first job."""
 
     def __init__(self) -> None:
@@ -74,7 +74,7 @@ class Background:
     def __init__(self, factory: InformerFactory) -> None:
         self._factory = factory
         # By process. A child leaves its parent's alone, whose locks may be held and whose sockets it shares.
-        self._threads: dict[int, _LoopThread] = {}
+        self._threads: dict[int, LoopThread] = {}
         factory.process.resume = self._resume
 
     def run(self, job: Callable[P, Coroutine[Any, Any, T]], *arguments: P.args, **options: P.kwargs) -> T:
@@ -95,8 +95,8 @@ class Background:
                 self.run(self._factory.close)
         self._thread().stop()
 
-    def _thread(self) -> _LoopThread:
-        return self._threads.get(os.getpid()) or self._threads.setdefault(os.getpid(), _LoopThread())
+    def _thread(self) -> LoopThread:
+        return self._threads.get(os.getpid()) or self._threads.setdefault(os.getpid(), LoopThread())
 
     def _resume(self) -> None:
         factory = self._factory

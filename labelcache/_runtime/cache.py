@@ -6,17 +6,17 @@ import os
 from collections.abc import Iterable
 from typing import Self
 
-from kubernetes_asyncio.client import ApiClient
 from prometheus_client import REGISTRY, CollectorRegistry
 
 from labelcache._errors import quoted
-from labelcache._kube.credentials import CallersCredentials, Credentials, OwnCredentials, RenewHook
+from labelcache._kube.borrowed import ApiClient, BorrowedCredentials, RenewHook
+from labelcache._kube.credentials import Credentials, OwnCredentials
 from labelcache._kube.resource_type import ResourceType
 from labelcache._runtime.arguments import policy_of, requested_scope
 from labelcache._runtime.factory import InformerFactory
 from labelcache._runtime.informer import Informer
 from labelcache._runtime.shared import Options
-from labelcache._runtime.wrap import Api, wrap
+from labelcache._runtime.wrap.clients import Api, wrap
 from labelcache._selectors.fields import Fields
 from labelcache._selectors.selector import SelectorLike
 
@@ -28,7 +28,7 @@ class Cache:
     ...     pods = await cache.informer("pods")
 
     With no `api_client` it loads a kubeconfig or the pod's service account, and loads it again on a 401.
-    With one, it borrows the client's configuration and headers, and never closes it.
+    With one, from kubernetes-asyncio or the official client, it borrows its configuration, and never closes it.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class Cache:
         if api_client is None:
             credentials = OwnCredentials(kubeconfig, context)
         else:
-            credentials = CallersCredentials(api_client, on_unauthorized)
+            credentials = BorrowedCredentials(api_client, on_unauthorized)
         self._factory = InformerFactory(credentials, Options(name, registry, policy))
 
     async def __aenter__(self) -> Self:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from labelcache._clock import now
-from labelcache._errors import StaleError, WaitTimeout
+from labelcache._errors import StaleError, WaitTimeout, quoted
 from labelcache._metrics import QueryMeter
 from labelcache._runtime.process import Process
 from labelcache._runtime.shared import SharedInformer
@@ -102,7 +102,15 @@ class Caller(Access):
                 )
 
     def __repr__(self) -> str:
-        return f"<Informer for {self.shared.resource}>"
+        scope, freshness = self.table.scope, self._freshness
+        namespaces = sorted(scope.namespaces or ())
+        where = f" in {', '.join(namespaces)}" if len(namespaces) < 4 else f" in {len(namespaces):,} namespaces"
+        selectors = ",".join(filter(None, (scope.label_selector, scope.field_selector)))
+        parts = [f"{self.shared.resource}{where if namespaces else ''}"]
+        parts += [quoted(selectors, 200)] * bool(selectors) + ["metadata only"] * scope.metadata_only
+        parts += ["closed" if self.closed else f"{self.table.sizes().objects:,} objects"]
+        parts += ["stale"] * (not self.closed and now() > freshness.until)
+        return f"<Informer for {', '.join(parts)}>"
 
 
 def deadline_in(timeout: float | None) -> float:

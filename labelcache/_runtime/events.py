@@ -49,3 +49,10 @@ class EventStream:
     def close(self) -> None:
         """End the stream. Leaving its `async with` does this too."""
         self._inbox.close()
+
+    def __repr__(self) -> str:
+        return repr(self._inbox)
+
+
+def inbox_of(stream: EventStream) -> Inbox:
+    return stream._inbox

@@ -238,7 +238,9 @@ class InformerFactory:
         return unfit[0].trouble().text if unfit else "the cache is healthy"
 
     def __repr__(self) -> str:
-        return f"<Cache {self.options.name!r} with {len(self._callers)} watches>"
+        resources = ", ".join(sorted({str(each.resource) for each in self.shared})) or "nothing"
+        standing = "closed" if self.closed else f"watching {resources}"
+        return f"<Cache {self.options.name!r} of {self.login.host or 'no cluster yet'}, {standing}>"
 
 
 def _link_for(login: Login) -> Link:

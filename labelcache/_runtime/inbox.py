@@ -6,12 +6,13 @@ import logging
 import math
 from typing import Literal
 
-from labelcache._errors import StaleError
+from labelcache._errors import StaleError, quoted
 from labelcache._objects.resource import Resource, Update
 from labelcache._runtime import unread
 from labelcache._runtime.caller import Caller
 from labelcache._runtime.unread import Event, Unread
-from labelcache._selectors.requirement import Terms, keys_beyond_labels
+from labelcache._selectors.requirement import EVERYTHING, Terms, keys_beyond_labels
+from labelcache._selectors.selector import selector_from
 from labelcache._store import planner
 from labelcache._store.contents import Contents
 from labelcache._store.query import Query
@@ -40,6 +41,22 @@ class Inbox:
     @property
     def closed(self) -> bool:
         return self._state == "closed" or self._caller.closed
+
+    @property
+    def is_new(self) -> bool:
+        return self._state == "new"
+
+    @property
+    def has_unread(self) -> bool:
+        return not self.closed and (bool(self._unread) or not self._table.is_settled)
+
+    @property
+    def has_overflowed(self) -> bool:
+        return bool(self._overflow)
+
+    def again(self, *, initial: bool) -> Inbox:
+        """A new one, for the same query."""
+        return Inbox(self._caller, self._query, initial=initial)
 
     def open(self) -> None:
         if self._state != "new":
@@ -93,6 +110,12 @@ class Inbox:
             if after is None and events.is_over_the_limit:
                 self._give_up()
         self._arrived.set()
+
+    def __repr__(self) -> str:
+        asked = quoted(str(selector_from(self.terms)), 200)
+        standing = "not open yet" if self.is_new else "closed" if self.closed else f"{len(self._unread):,} unread"
+        matching = "" if self.is_new or self.terms == EVERYTHING else f" matching {asked}"
+        return f"<EventStream of {self._caller.shared.resource}{matching}, {standing}>"
 
     def _give_up(self) -> None:
         self._overflow = (

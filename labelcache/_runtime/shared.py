@@ -25,6 +25,7 @@ from labelcache._objects.codec import Codec
 from labelcache._objects.resource import Resource, Update
 from labelcache._runtime.arguments import scope_within
 from labelcache._runtime.freshness import Freshness, Namespace
+from labelcache._runtime.write import Write
 from labelcache._runtime.writes import WriteTracker
 from labelcache._selectors.requirement import EVERYTHING
 from labelcache._store.contents import Contents
@@ -87,6 +88,11 @@ class SharedInformer:
             reason, trouble = freshness.trouble(preferring=HOPELESS)
             raise SyncError(f"cannot sync {trouble}", reason=reason)
 
+    async def catch_up(self) -> None:
+        """Wait until the table shows every write so far, through any outage."""
+        with self.writes.following(Write()) as followed:
+            await until(lambda: self.stopped or self.writes.has_seen(followed), followed.wakeup, self.disturbed)
+
     def stop(self) -> None:
         self.stopped = True
         self.freshness.end(f"the informer for {self.resource} is closed")
@@ -104,6 +110,7 @@ class SharedInformer:
         self._start(link)
 
     def _start(self, link: Link) -> None:
+        self.loop = asyncio.get_running_loop()
         self.host = link.transport.login.host
         self.list_turns = asyncio.Semaphore(_LISTS_AT_ONCE)
         self.large_page_turn = asyncio.Lock()

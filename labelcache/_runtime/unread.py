@@ -37,7 +37,7 @@ class Unread:
         self._initial = self._next_place = len(self._events)
         self._passed: dict[int, int] = {}  # the bytes of each object that came and went, by the place of its going
         self._passed_bytes = 0
-        self._latest: tuple[Update, int, Event] | None = None
+        self._latest: tuple[Update, int, Event, int] | None = None
 
     def __len__(self) -> int:
         return len(self._events)
@@ -50,8 +50,11 @@ class Unread:
         """Telling the latest update again changes nothing, so this can be interrupted."""
         if self._latest is None or self._latest[0] is not update:
             self._latest = update, *self._placed(_event_for(before, after, update))
-        _, place, event = self._latest
+        _, place, event, left = self._latest
         self._events[place] = event
+        self._events.pop(left, None)
+        if left in self._passed:
+            self._passed[place] = self._passed.pop(left)
         self._last[event.object.key] = place
 
     def take(self) -> Event | None:
@@ -65,16 +68,20 @@ class Unread:
             self._passed_bytes -= self._passed.pop(place, 0)
         return event
 
-    def _placed(self, event: Event) -> tuple[int, Event]:
+    def _placed(self, event: Event) -> tuple[int, Event, int]:
+        """Its place, what to put there, and a place that it leaves."""
         place = self._last.get(event.object.key, -1)
         unread = self._events.get(place)
-        if unread is not None and (merged := _merged(unread, event)):
-            return place, merged
+        merged = None if unread is None else _merged(unread, event)
+        if merged and merged.type != "deleted":
+            return place, merged, -1
         self._next_place += 1
+        if merged:  # it goes last, so that it is not told before what came before it
+            return self._next_place, merged, place
         if unread is not None and unread.type == "added" and place >= self._initial:
             size = self._passed[self._next_place] = packed_size(unread.object) + packed_size(event.object)
             self._passed_bytes += size
-        return self._next_place, event
+        return self._next_place, event, -1
 
 
 def _event_for(before: Resource | None, after: Resource | None, update: Update) -> Event:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import keyword
 import re
 from collections.abc import Callable
 from functools import lru_cache
@@ -9,10 +10,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from labelcache._errors import ScopeError, SelectorError, quoted
+from labelcache._errors import ObjectError, ScopeError, SelectorError, quoted
 from labelcache._objects.catalog import BUILT_IN_GROUPS, IS_NAMESPACED
 from labelcache._objects.paths import Steps, parse_path, walk
-from labelcache._objects.rawjson import open_level
+from labelcache._objects.rawjson import UNDECODABLE, open_level
 from labelcache._objects.resource import Resource, find_values
 from labelcache._objects.wire import is_model, kind_of_model, to_wire
 from labelcache._selectors.requirement import NAMESPACE, UNPLACED, Term, Terms, one_of
@@ -51,7 +52,7 @@ class HeldSelector:
         self._is_usual = steps == SELECTOR_PATHS.get(self._kind)
         self._is_affinity = "nodeAffinity" in steps
         self._is_for_nodes = self._is_affinity or steps[-1] == "nodeSelector"
-        self._is_for_namespaces = "namespaceSelector" in steps
+        self._is_for_namespaces = any(str(step).lower().endswith("namespaceselector") for step in steps)
         self._modifiers: list[str] = []
         found = find(document, steps)
         if self._is_usual:
@@ -60,7 +61,11 @@ class HeldSelector:
             found = found or [{}]  # no node selector means any node
         self._written = [_Written(each) for each in found]
         if not (self._is_usual or self._is_for_nodes or self._is_for_namespaces):
-            self._look_beside(steps)
+            try:
+                self._look_beside(steps)
+            except UNDECODABLE:
+                key = quoted(document.key, 320) if isinstance(document, Resource) else "the object"
+                raise ObjectError(f"{key} has a setting beside its selector that cannot be decoded") from None
 
     def doubt(self, *, any_namespace: bool) -> str:
         """Why `terms` may be wider than what the object selects, if it may."""
@@ -83,7 +88,7 @@ class HeldSelector:
             for structure, beside in self._written
             for term in parse_held(structure, skip_bad_terms=self._is_affinity)
         )
-        home = () if any_namespace or self._modifiers else self._home()
+        home = () if any_namespace or set(self._modifiers) - _KEYS.keys() else self._home()
         return tuple(term + home for term in terms) if home else terms
 
     def _home(self) -> Term:
@@ -99,10 +104,12 @@ class HeldSelector:
         names = [at for at, step in enumerate(steps) if isinstance(step, str) and step != "matchLabels"]
         at = names[-1] if names else 0
         holders = find(self._document, steps[:at], open_level) if at else [self._document]
+        # As in the Prometheus operator's ruleSelector and ruleNamespaceSelector.
+        names_beside = *_MODIFIERS, str(steps[at]).removesuffix("Selector") + "NamespaceSelector"
         written = []
         for holder in holders:
             if isinstance(holder, Resource | dict):
-                beside = {name: found[0] for name in _MODIFIERS if (found := _member(holder, name)) not in ([], [[]])}
+                beside = {name: found[0] for name in names_beside if (found := _member(holder, name)) not in ([], [[]])}
                 self._modifiers += beside
                 # A NetworkPolicy's peer with only a namespaceSelector is every pod there.
                 absent: list[Any] = [{}] if steps[at] == "podSelector" and "namespaceSelector" in beside else []
@@ -191,7 +198,9 @@ def _member(holder: Document, name: str) -> list[Any]:
 
 @lru_cache(maxsize=1024)
 def _in_snake_case(step: Any) -> Any:
-    return re.sub("[A-Z]", r"_\g<0>", step).lower() if isinstance(step, str) else step
+    if not isinstance(step, str):
+        return step
+    return f"_{step}" if keyword.iskeyword(step) else re.sub("[A-Z]", r"_\g<0>", step).lower()
 
 
 def _by_the_rules_of(kind: str, document: Document, found: list[Any]) -> list[Any]:

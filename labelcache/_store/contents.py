@@ -56,6 +56,8 @@ class Contents:
         copy.custom, copy._indexes_added = self.custom, self._indexes_added
         for key, column in self.derived.items():
             copy._build(key, column.recipe)
+            for failed in copy.derived[key].failures:
+                copy.derived[key].set(failed, column.by_row.get(failed, ()))
         return copy
 
     # Reading

@@ -17,6 +17,8 @@ from labelcache._store.scope import Scope
 
 Extractor = Callable[[Resource], Any]
 
+_TRACEBACKS_KEPT = 100  # each holds its frames, and all that they refer to
+
 
 def extractor(source: str | Extractor, scope: Scope) -> Extractor:
     if callable(source):
@@ -26,7 +28,7 @@ def extractor(source: str | Extractor, scope: Scope) -> Extractor:
     return lambda resource: find_values(resource, steps)
 
 
-class Failures(dict[int, str]):
+class Failures(dict[int, tuple[str, BaseException]]):
     """The rows that a function failed on. Ingest goes on, but no answer may quietly leave them out."""
 
     def __init__(self, what: str) -> None:
@@ -37,7 +39,8 @@ class Failures(dict[int, str]):
         if is_interruption(error):  # no fault of the object's, and meant for the caller
             raise error
         cause = error if isinstance(error, LabelCacheError) else origin(error)
-        self[row] = f"{quoted(resource.key, 320)}: {cause}"
+        kept = error if len(self) < _TRACEBACKS_KEPT else error.with_traceback(None)
+        self[row] = f"{quoted(resource.key, 320)}: {cause}", kept
         self.rows.add(row)
 
     def forget(self, row: int) -> None:
@@ -48,7 +51,8 @@ class Failures(dict[int, str]):
     def check(self, among: BitMap | None = None) -> None:
         if self and (rows := self.rows if among is None else self.rows & among):
             others = f" (and on {len(rows) - 1:,} more)" if len(rows) > 1 else ""
-            raise ObjectError(f"{self._what} failed on {self[rows.min()]}{others}")
+            message, cause = self[rows.min()]
+            raise ObjectError(f"{self._what} failed on {message}{others}") from cause
 
 
 class Recipe(NamedTuple):
@@ -78,18 +82,22 @@ class DerivedColumn(Column):
         try:
             values = as_strings(extract(resource))
         except BaseException as error:
-            self.drop(row)
+            # Its last values stay, so that a stream or a view which has it still hears how it ends.
             self.failures.record(row, resource, error)
-            return True
+            return False
+        self.failures.forget(row)
         if len(values) > 1:
             values = tuple(dict.fromkeys(values))
         if values == self.by_row.get(row):
             return False
         self.drop(row)
+        self.set(row, values)
+        return True
+
+    def set(self, row: int, values: tuple[str, ...]) -> None:
         self.by_row[row] = values
         for value in values:
             self.add(value, row)
-        return True
 
     def drop(self, row: int) -> None:
         self.failures.forget(row)

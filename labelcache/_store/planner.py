@@ -85,7 +85,7 @@ def select(source: Source, terms: Terms, record: _Record | None = None) -> BitMa
 
 
 def select_term(source: Source, term: Term, record: _Record | None = None) -> BitMap:
-    """A row that a derived column has failed on counts as having no value in it."""
+    """A row that a derived column has failed on counts as having the values that it last had."""
     positives, negatives = _size(source, term)
     if positives:
         size, first, postings = positives.pop(0)

@@ -39,7 +39,7 @@ from labelcache._store.scope import Scope
 
 _SMALL = 256  # the most objects in an answer, and characters in a selector, that are worth remembering
 _MAX_ANSWERS = 512
-_has_separator = re.compile(r"[\s,/]").search
+_has_separator = re.compile(r"[\s,/*]").search
 
 Namespaces: TypeAlias = str | Iterable[str] | None
 
@@ -145,6 +145,32 @@ class Selected(Struct, frozen=True, gc=False):
         return Subject(labels, name, namespace)
 
 
+class Owned(Struct, frozen=True, gc=False):
+    """The argument of `owning`."""
+
+    obj: Any
+
+    def terms(self, contents: Contents) -> Terms:
+        namespace, references = self.references(contents.scope)
+        return () if not references else (_in_namespace(contents.scope, namespace),) if namespace else EVERYTHING
+
+    def references(self, scope: Scope) -> tuple[str, list[Mapping[str, Any]]]:
+        """Those that can be to the table's objects, and the namespace that they count in."""
+        if isinstance(self.obj, Resource):
+            namespace, references = self.obj.namespace or "", self.obj.field("metadata.ownerReferences")
+        else:
+            metadata = identity_of(self.obj)["metadata"]
+            namespace, references = metadata.get("namespace") or "", metadata.get("ownerReferences")
+        if not isinstance(references or [], list) or not all(isinstance(each, dict) for each in references or ()):
+            raise ObjectError("metadata.ownerReferences must be a list of references")
+        references = [each for each in references or () if scope.kind in (None, each.get("kind"))]
+        if scope.namespaced and not namespace:  # an object in no namespace cannot have an owner in one
+            if references and not isinstance(self.obj, Resource):
+                raise ScopeError("the object has no namespace, and an owner counts only within its own")
+            return "", []
+        return "" if scope.namespaced is False else namespace, references
+
+
 class Compiled(Struct, frozen=True, gc=False):
     """A request whose requirements are known already."""
 
@@ -243,7 +269,9 @@ def explain(contents: Contents, query: Query) -> planner.Plan:
 
 
 def count_by(written: str, contents: Contents, query: Query) -> dict[str, int]:
-    key = Counted(written) if _is_path(written) else label_key(written)
+    key: Key = Counted(written) if _is_path(written) else label_key(written)
+    if isinstance(key, str) and "." in key and key in contents.scope.fields:  # involvedObject.kind
+        key = Counted(key)
     rows = select(contents, query)
     column = contents.column(key)
     if column is None:
@@ -287,3 +315,17 @@ def selecting(contents: Contents, request: Selected) -> list[Resource]:
             raise ScopeError(NO_NAMESPACE)
     index = contents.selectors(request.path, request.any_namespace)
     return contents.sorted(index.selecting(subject, contents.objects))
+
+
+def owning(contents: Contents, request: Owned) -> list[Resource]:
+    namespace, references = request.references(contents.scope)
+    if references and namespace:
+        contents.scope.check_namespace(namespace)
+    owners: dict[str, Resource] = {}
+    for reference in references:
+        for key in (f"{namespace}/{reference.get('name')}", str(reference.get("name"))):
+            if owner := contents.get(key):
+                # A manifest in a Store has no uid.
+                is_meant = owner.uid == reference.get("uid") if owner.uid else owner.kind in ("", reference.get("kind"))
+                owners |= {key: owner} if is_meant else {}
+    return [owners[key] for key in sorted(owners)]

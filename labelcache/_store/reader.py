@@ -12,9 +12,10 @@ from labelcache._selectors.fields import Fields
 from labelcache._selectors.selector import SelectorLike
 from labelcache._store import query
 from labelcache._store.access import Access
+from labelcache._store.by_key import ByKey
 from labelcache._store.derived import Extractor
 from labelcache._store.planner import Plan
-from labelcache._store.query import ByName, Compiled, Namespaces, Query, Selected
+from labelcache._store.query import ByName, Compiled, Namespaces, Owned, Query, Selected
 from labelcache._store.view import View
 
 
@@ -94,6 +95,18 @@ class Reader:
         >>> services.selecting(pod)
         """
         return self._read("selecting", query.selecting, Selected(obj, path, bool(any_namespace)), len)
+
+    def owning(self, obj: Any) -> builtins.list[Resource]:
+        """The objects that `obj` names as its owners. It is the reverse of `owner=`.
+
+        >>> deployments.owning(replica_set)
+        """
+        return self._read("owning", query.owning, Owned(obj), len)
+
+    @property
+    def by_key(self) -> Mapping[str, Resource]:
+        """A live, read-only mapping from `namespace/name`, for code that is written around a dict."""
+        return ByKey(self.get, self.list, self.__len__)
 
     def add_index(self, name: str, path_or_function: str | Extractor) -> None:
         """Index a path, or a function that gives a string, several or None. Query it as `fields={name: value}`. O(n).

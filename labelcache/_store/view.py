@@ -14,6 +14,7 @@ from labelcache._errors import ObjectError, SelectorError, StaleError, quoted
 from labelcache._objects.resource import Resource, Update
 from labelcache._quantity import from_nanos, to_nanos
 from labelcache._selectors.requirement import Terms, keys_beyond_labels
+from labelcache._selectors.selector import selector_from
 from labelcache._store import planner
 from labelcache._store.access import Access
 from labelcache._store.contents import Contents
@@ -84,6 +85,9 @@ class _Members:
                 each.put(row, contents.objects[row])
         return self._terms
 
+    def __str__(self) -> str:
+        return f"matching {quoted(str(selector_from(self._terms)), 200)} with {len(self.rows):,} objects"
+
     def notify(self, row: int, before: Resource | None, after: Resource | None, update: Update) -> None:
         if after is None:
             self.rows.discard(row)
@@ -128,6 +132,11 @@ class View:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __repr__(self) -> str:
+        return (
+            f"<View of {self._access.table.scope.resource} {self._members}{'' if self._release.alive else ', closed'}>"
+        )
 
     def __bool__(self) -> bool:
         return True

@@ -1,154 +1,254 @@
-"""An API server in this process, on loopback."""
+"""What FakeCluster and LocalCluster share: their members, and running in `with` or `async with`."""
 
 from __future__ import annotations
 
 import asyncio
 import gc
-import json
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AsyncExitStack, contextmanager
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
+from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import cached_property
+from http import HTTPStatus
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 from aiohttp import web
 from kubernetes_asyncio.client import ApiClient, Configuration
 
+from labelcache import blocking
 from labelcache._errors import ObjectError, SyncError, quoted
-from labelcache._objects.catalog import BUILT_IN_GROUPS, Kind, plural_of
+from labelcache._objects.catalog import Kind
 from labelcache._objects.wire import objects_in, to_wire
+from labelcache._runtime.background import LoopThread
 from labelcache._runtime.cache import Cache
 from labelcache._runtime.shared import SharedInformer
-from labelcache._selectors.requirement import EVERYTHING
-from labelcache.testing._conversion import as_served, as_stored
-from labelcache.testing._server import Server
-from labelcache.testing._state import Json, Refusal, key_of
+from labelcache.testing._control_plane import write_kubeconfig
+from labelcache.testing._front import VERBS, Failure, Front, Request
+from labelcache.testing._state import Json, key_of
+
+T = TypeVar("T")
 
 
-class FakeCluster:
-    """Serves get, list, watch, create, replace, merge patch and delete. Call it from its own event loop.
+class Cluster(ABC):
+    """Where no event loop is running, `cache`, `api_client` and `settle` give their blocking counterparts."""
 
-    >>> async with FakeCluster(yaml.safe_load_all(manifests)) as cluster:
-    ...     pods = await cluster.cache().informer("pods")
-    ...     cluster.delete("pods", "web-0")
-    ...     await cluster.settle()
-    """
-
-    def __init__(self, objects: Iterable[Any] = ()) -> None:
-        self._server = Server()
-        self._state = self._server.state
-        self._exit = AsyncExitStack()
+    def __init__(self) -> None:
+        self._front = Front(self._handle)
         self._url = ""
-        manifests = list(map(to_wire, objects_in([objects] if isinstance(objects, Mapping) else objects)))
-        for manifest in sorted(manifests, key=lambda each: each.get("kind") != "CustomResourceDefinition"):
-            self.apply(manifest)
+        self._thread: LoopThread | None = None  # serves under `with`
+        self._serving = AsyncExitStack()
+        self._lent = ExitStack()  # what was made for blocking callers
+        self._guardians: list[asyncio.Task[None]] = []  # each closes one thing that was made on an event loop
 
     async def __aenter__(self) -> Self:
-        server = web.Server(self._server.handle, access_log=None, handler_cancellation=True)
-        runner = web.ServerRunner(server, shutdown_timeout=1)
-        await runner.setup()
-        self._exit.push_async_callback(runner.cleanup)
-        self._exit.callback(self.disconnect)
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        try:
+            await self._start(self._serving)
+            runner = web.ServerRunner(
+                web.Server(self._front.handle, access_log=None, handler_cancellation=True), shutdown_timeout=1
+            )
+            await runner.setup()
+            self._serving.push_async_callback(runner.cleanup)
+            self._serving.callback(self._front.disconnect)
+            await web.TCPSite(runner, "127.0.0.1", 0).start()
+        except BaseException:
+            await self._serving.aclose()
+            raise
         self._url = f"http://127.0.0.1:{runner.addresses[0][1]}"
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._exit.aclose()
+        async with self._serving:
+            guardians, self._guardians = self._guardians[::-1], []
+            for guardian in guardians:  # a cache before its client
+                if guardian.get_loop() is asyncio.get_running_loop():
+                    await asyncio.sleep(0)  # so that it has begun
+                    guardian.cancel()
+                    await asyncio.wait([guardian])
+                else:
+                    with suppress(RuntimeError):  # its loop has ended, and it with that
+                        guardian.get_loop().call_soon_threadsafe(guardian.cancel)
+            self._lent.close()
+            self._url = ""
+            vars(self).pop("kubeconfig", None)
+
+    def __enter__(self) -> Any:
+        self._thread = LoopThread()
+        try:
+            return self._thread.run(self.__aenter__)
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        thread, self._thread = self._thread, None
+        assert thread
+        try:
+            thread.run(self.__aexit__)
+        finally:
+            thread.stop()
 
     @property
     def url(self) -> str:
+        """Plain HTTP on loopback, where a request with no credentials is an administrator's."""
         if not self._url:
-            raise SyncError(
-                "the cluster is not running; use `async with FakeCluster(...) as cluster`", reason="client_closed"
-            )
+            name = type(self).__name__
+            raise SyncError(f"the cluster is not running; use `with {name}(...) as cluster`", reason="client_closed")
         return self._url
 
     @cached_property
     def kubeconfig(self) -> Path:
         """A kubeconfig file for this cluster, for code that loads its own."""
-        config = {
-            "current-context": "fake",
-            "clusters": [{"name": "fake", "cluster": {"server": self.url}}],
-            "contexts": [{"name": "fake", "context": {"cluster": "fake"}}],
-        }
-        path = Path(self._exit.enter_context(TemporaryDirectory()), "kubeconfig")
-        path.write_text(json.dumps(config))
-        return path
+        cluster = {"server": self.url}
+        return write_kubeconfig(Path(self._lent.enter_context(TemporaryDirectory()), "kubeconfig"), cluster, {})
+
+    @property
+    def requests(self) -> list[Request]:
+        """Those about resources that have come over HTTP, oldest first. Clear it to start counting anew."""
+        return self._front.requests
 
     def api_client(self) -> ApiClient:
-        """A new client for this cluster, closed with it."""
+        """A new client for this cluster, closed with it. Outside an event loop, it is the official client's."""
+        if not _is_in_a_loop():
+            official = import_module("kubernetes.client")
+            client: ApiClient = self._lent.enter_context(official.ApiClient(official.Configuration(host=self.url)))
+            return client
         client = ApiClient(Configuration(host=self.url))
-        self._exit.push_async_callback(client.close)
+        self._close_later(client.close)
         return client
 
     def cache(self, **options: Any) -> Cache:
-        """A new Cache on this cluster, closed with it."""
+        """A new Cache on this cluster, closed with it. Outside an event loop, it is a `blocking.Cache`."""
+        if not _is_in_a_loop():
+            return cast(Cache, self._lent.enter_context(blocking.Cache(kubeconfig=self.kubeconfig, **options)))
         cache = Cache(self.api_client(), **options)
-        self._exit.push_async_callback(cache.close)
+        self._close_later(cache.close)
         return cache
 
     def apply(self, obj: Any) -> dict[str, Any]:
-        """Create or replace an object, status included, and return it as stored."""
-        manifest = to_wire(obj)
-        kind = self._locate(manifest)
-        version = manifest["apiVersion"].rpartition("/")[2]
-        with _as_object_error():
-            stored = self._state.put(kind, as_stored(kind, version, manifest))
-        self._state.kinds.setdefault(kind.resource, kind)
-        return {"kind": kind.name, "apiVersion": manifest["apiVersion"], **as_served(kind, version, stored.to_dict())}
+        """Create or replace an object, status included, and return it as stored. Others' finalizers stay on it."""
+        return self._call(self._apply_manifest, to_wire(obj))
 
     def delete(self, what: Any, name: str | None = None, *, namespace: str | None = None) -> None:
         """Remove an object at once, whatever its finalizers: `delete(obj)` or `delete("pods", name, namespace=...)`."""
+        self._call(self._delete_named, what if isinstance(what, str) else to_wire(what), name, namespace)
+
+    def fail(self, verb: str, resource: str, status: int = 500, *, times: int | None = 1) -> None:
+        """Answer the next requests of this sort with an error, or all of them if `times` is None. 0 ends that.
+
+        >>> cluster.fail("patch", "deployments/status", 409, times=2)
+        """
+        if verb not in ("*", *VERBS):
+            raise ValueError(f"the verb must be * or one of {', '.join(VERBS)}, not {quoted(verb)}")
+        if status not in [each for each in HTTPStatus if each >= 400]:
+            raise ValueError(f"the status must be one of HTTP's errors, not {quoted(status)}")
+        self._call(self._add_failure, verb, resource, status, math.inf if times is None else times)
+
+    def disconnect(self) -> None:
+        """Cut every open watch."""
+        self._call(self._front.disconnect)
+
+    def compact(self) -> None:
+        """Forget the history, so that a watch which has missed anything gets a 410 and has to list again."""
+        self._call(self._compact)
+
+    def settle(self, timeout: float = 30) -> Coroutine[Any, Any, None]:
+        """Wait until every Cache on this cluster has applied every write so far. Await it in an event loop."""
+        if not _is_in_a_loop():
+            assert self._thread, "outside an event loop, use the cluster in `with`"
+            self._thread.run(self._settle_within, timeout)
+            return None  # type: ignore[return-value]
+        return self._settle_from_a_loop(timeout)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {f'at {self._url}' if self._url else 'that is not running'}>"
+
+    # What each kind of cluster has for itself. It all runs on the cluster's event loop.
+
+    @abstractmethod
+    async def _start(self, stack: AsyncExitStack) -> None: ...
+
+    @abstractmethod
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse: ...
+
+    @abstractmethod
+    def _kinds(self, *, afresh: bool) -> Collection[Kind]: ...
+
+    @abstractmethod
+    def _apply(self, kind: Kind, manifest: Json) -> Json: ...
+
+    @abstractmethod
+    def _delete(self, kind: Kind, key: str) -> None: ...
+
+    @abstractmethod
+    def _compact(self) -> None: ...
+
+    @abstractmethod
+    async def _settle(self, lagging: list[SharedInformer]) -> None:
+        """It leaves in the list those that have not caught up yet."""
+
+    def _guess_kind(self, manifest: Json) -> Kind | None:
+        return None
+
+    def _call(self, function: Callable[..., T], *arguments: Any) -> T:
+        async def call() -> T:
+            return function(*arguments)
+
+        return self._thread.run(call) if self._thread and not self._thread.is_current else function(*arguments)
+
+    def _close_later(self, close: Callable[[], Awaitable[object]]) -> None:
+        """With the cluster, or with its own event loop if that ends first."""
+
+        async def guard() -> None:
+            try:
+                await asyncio.Future()
+            finally:
+                await close()
+
+        self._guardians = [*(each for each in self._guardians if not each.done()), asyncio.Task(guard())]
+
+    async def _settle_from_a_loop(self, timeout: float) -> None:
+        if self._thread:
+            await asyncio.to_thread(self._thread.run, self._settle_within, timeout)
+        else:
+            await self._settle_within(timeout)
+
+    async def _settle_within(self, timeout: float) -> None:
+        # A cache that is between two connections cannot be seen from the server's side, so look for it in the heap.
+        found = [each for each in gc.get_referrers(SharedInformer) if type(each) is SharedInformer]
+        # Another thread may still be making one.
+        lagging = [each for each in found if getattr(each, "host", "") == self.url and not each.stopped]
+        try:
+            async with asyncio.timeout(timeout):
+                await self._settle(lagging)
+        except TimeoutError:
+            resources = ", ".join(str(each.resource) for each in lagging)
+            raise TimeoutError(f"not settled after {timeout:g} s: {resources}") from None
+
+    def _apply_manifest(self, manifest: Json) -> Json:
+        return self._apply(self._locate(manifest), manifest)
+
+    def _delete_named(self, what: str | Json, name: str | None, namespace: str | None) -> None:
         if isinstance(what, str):
             kind = self._named(what)
             key = f"{namespace or 'default'}/{name}" if kind.namespaced and "/" not in str(name) else str(name)
         else:
-            manifest = to_wire(what)
-            kind, key = self._locate(manifest), key_of(manifest)
-        with _as_object_error():
-            self._state.remove(kind, self._state.get(kind, key))
+            kind, key = self._locate(what), key_of(what)
+        self._delete(kind, key)
 
-    def disconnect(self) -> None:
-        """Cut every open watch."""
-        self._server.disconnect()
-
-    def compact(self) -> None:
-        """Forget the history, so that a watch which has missed anything gets a 410 and has to list again."""
-        self._server.compact()
-
-    async def settle(self, timeout: float = 30) -> None:
-        """Wait until every Cache on this cluster has applied every write so far."""
-        # A cache that is between two connections cannot be seen from the server's side, so look for it in the heap.
-        informers = [each for each in gc.get_referrers(SharedInformer) if type(each) is SharedInformer]
-
-        def lagging() -> list[str]:
-            return [str(each.resource) for each in informers if self._is_ahead_of(each)]
-
-        self._server.settling += 1
-        self._server.wake()
-        try:
-            async with asyncio.timeout(timeout):
-                while True:
-                    caught_up = not lagging()
-                    await asyncio.sleep(0.001)  # polls, since a cache may be on another thread; subscribers run too
-                    if caught_up and not lagging():
-                        return
-        except TimeoutError:
-            raise TimeoutError(f"not settled after {timeout:g} s: {', '.join(lagging())}") from None
-        finally:
-            self._server.settling -= 1
-
-    def _is_ahead_of(self, informer: SharedInformer) -> bool:
-        if getattr(informer, "host", "") != self.url or informer.stopped:  # another thread may still be making it
-            return False
-        if not informer.table.is_settled:
-            return True
-        if (informer.resource.group, informer.resource.plural) not in self._state.kinds:
-            return informer.table.sizes().objects > 0
-        reflectors = map(informer.freshness.progress, informer.freshness.concerned(EVERYTHING))
-        return any(each.interrupted or int(each.version or 0) < self._state.version for each in reflectors)
+    def _add_failure(self, verb: str, resource: str, status: int, times: float) -> None:
+        name, slash, subresource = resource.partition("/")
+        kind = self._named(name)
+        failure = Failure(verb, kind.group, kind.plural + slash + subresource, status, times)
+        if times > 0:
+            self._front.failures.append(failure)
+        else:
+            sort = failure.verb, failure.group, failure.resource
+            self._front.failures = [
+                each for each in self._front.failures if (each.verb, each.group, each.resource) != sort
+            ]
 
     def _locate(self, manifest: Json) -> Kind:
         """The manifest's kind. Fills in the default namespace, as kubectl does."""
@@ -158,25 +258,33 @@ class FakeCluster:
         if name.endswith("List") and "items" in manifest:
             raise ObjectError("expected one object, not a List; pass each of its items")
         group, _, version = api_version.rpartition("/")
-        kind = next((each for each in self._state.kinds.values() if (each.group, each.name) == (group, name)), None)
-        if kind is None and "." in group and group not in BUILT_IN_GROUPS:  # a custom resource without its CRD
-            kind = Kind(group, (version,), name, plural_of(name), namespaced=bool(metadata.get("namespace")))
+        kind = self._find(lambda each: (each.group, each.name) == (group, name)) or self._guess_kind(manifest)
         if kind is None or version not in kind.versions:
-            raise ObjectError(f"FakeCluster does not serve {quoted(name)} in {quoted(api_version)}")
+            raise ObjectError(f"{type(self).__name__} does not serve {quoted(name)} in {quoted(api_version)}")
         metadata["namespace"] = (metadata.get("namespace") or "default") if kind.namespaced else None
         return kind
 
     def _named(self, text: str) -> Kind:
         name, _, group = text.lower().partition(".")
-        for kind in self._state.kinds.values():
-            if name in (kind.plural, kind.name.lower(), *kind.short_names) and group in ("", kind.group):
-                return kind
-        raise ObjectError(f"FakeCluster does not serve {quoted(text)}")
+        kind = self._find(
+            lambda each: name in (each.plural, each.name.lower(), *each.short_names) and group in ("", each.group)
+        )
+        if kind is None:
+            raise ObjectError(f"{type(self).__name__} does not serve {quoted(text)}")
+        return kind
+
+    def _find(self, test: Callable[[Kind], bool]) -> Kind | None:
+        return next((kind for afresh in (False, True) for kind in self._kinds(afresh=afresh) if test(kind)), None)
 
 
-@contextmanager
-def _as_object_error() -> Iterator[None]:
+def in_order(objects: Iterable[Any]) -> list[Json]:
+    """The manifests, with definitions before the objects that may need them."""
+    manifests = map(to_wire, objects_in([objects] if isinstance(objects, Mapping) else objects))
+    return sorted(manifests, key=lambda each: each.get("kind") != "CustomResourceDefinition")
+
+
+def _is_in_a_loop() -> bool:
     try:
-        yield
-    except Refusal as refusal:
-        raise ObjectError(str(refusal)) from None
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False

@@ -22,18 +22,11 @@ class Server:
         self._changed = asyncio.Event()
         self.state = State(self.wake)
         self.settling = 0  # while above zero, watches say how far they have got
-        self._watches: set[asyncio.Transport | None] = set()
         self._continuations: dict[str, tuple[list[Resource], int]] = {}
 
     def wake(self) -> None:
         self._changed.set()
         self._changed.clear()
-
-    def disconnect(self) -> None:
-        while self._watches:
-            if transport := self._watches.pop():
-                transport.abort()
-        self.wake()
 
     def compact(self) -> None:
         self.state.history.clear()
@@ -135,11 +128,9 @@ class Server:
         events = [] if seen else [("ADDED", target.present(each)) for each in self._selected(target)]
         seen = seen or state.version
         response = web.StreamResponse(headers={"Content-Type": "application/json"})
-        connection = request.transport
-        self._watches.add(connection)
         try:
             await response.prepare(request)
-            while connection in self._watches:
+            while request.transport and not request.transport.is_closing():
                 last = loop.time() >= deadline or state.kinds.get(target.kind.resource) != target.kind
                 try:
                     events += [event for each in state.changes_after(seen) if (event := self._event(target, each))]
@@ -161,8 +152,6 @@ class Server:
                     break
         except ConnectionError:
             pass
-        finally:
-            self._watches.discard(connection)
         return response
 
     def _event(self, target: Target, change: Change) -> tuple[str, Json] | None:

@@ -20,7 +20,7 @@ Json = dict[str, Any]
 
 HISTORY = 10_000  # writes that a watch can resume across
 
-_SERVER_OWNED = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "generation")
+SERVER_OWNED = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "generation")
 
 
 class Refusal(Exception):
@@ -52,6 +52,7 @@ class State:
         self.history: deque[Change] = deque(maxlen=HISTORY)
         self._on_change = on_change
         self._codec = Codec()
+        self._applied_finalizers: dict[tuple[tuple[str, str], str], list[str]] = {}
 
     def changes_after(self, version: int) -> list[Change]:
         count = self.version - version
@@ -71,7 +72,7 @@ class State:
             raise Refusal(500, "InternalError", "resourceVersion should not be set on objects to be created")
         if key_of(obj) in self.objects[kind.resource]:
             raise Refusal(409, "AlreadyExists", f"{kind.plural} {quoted(key_of(obj))} already exists")
-        for name in _SERVER_OWNED:
+        for name in SERVER_OWNED:
             metadata.pop(name, None)
         if kind.has_status and kind.name != "Node":
             obj.pop("status", None)
@@ -83,13 +84,26 @@ class State:
         if kind.custom and not metadata.get("resourceVersion"):
             raise Refusal(422, "Invalid", "metadata.resourceVersion must be specified for an update")
         check_preconditions(current, metadata)
-        for name in _SERVER_OWNED:
+        for name in SERVER_OWNED:
             metadata.pop(name, None)
         if kind.has_status:
             obj, source = (held, obj) if status else (obj, held)
             obj.pop("status", None)
             obj |= {"status": source["status"]} if "status" in source else {}
         return self.put(kind, obj)
+
+    def apply(self, kind: Kind, obj: Json) -> Resource:
+        """As with `kubectl apply`, a finalizer that is left out goes only if an earlier apply put it there."""
+        place, wanted = (kind.resource, key_of(obj)), obj["metadata"].get("finalizers") or []
+        held = self.objects[kind.resource].get(key_of(obj))
+        applied = [*wanted, *self._applied_finalizers.get(place, ())]
+        others = [each for each in held.field("metadata.finalizers", []) if each not in applied] if held else []
+        obj["metadata"]["finalizers"] = [*wanted, *others]
+        stored = self.put(kind, obj)
+        self._applied_finalizers.pop(place, None)
+        if wanted:
+            self._applied_finalizers[place] = wanted
+        return stored
 
     def put(self, kind: Kind, obj: Json) -> Resource:
         """Store `obj` as it is, filling in what the server would. A write that changes nothing has no effect."""
@@ -99,7 +113,7 @@ class State:
         if kind.resource == ("", "secrets"):
             for name, text in (obj.pop("stringData", None) or {}).items():
                 obj["data"] = (obj.get("data") or {}) | {name: base64.b64encode(str(text).encode()).decode()}
-        inherited = {name: held["metadata"][name] for name in _SERVER_OWNED if name in held["metadata"]}
+        inherited = {name: held["metadata"][name] for name in SERVER_OWNED if name in held["metadata"]}
         metadata = inherited | {name: value for name, value in obj["metadata"].items() if value not in (None, {}, [])}
         obj["metadata"] = metadata | {"resourceVersion": old.resource_version if old else ""}
         if kind.resource == ("", "namespaces"):
@@ -134,6 +148,7 @@ class State:
             for each in list(self.objects[defined.resource].values()):
                 self.remove(defined, each)
         del self.objects[kind.resource][current.key]
+        self._applied_finalizers.pop((kind.resource, current.key), None)
         self._record(kind, current, None)
         return self.at_version(current, self.version)
 

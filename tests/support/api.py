@@ -28,10 +28,12 @@ def path_of(obj):
 
 
 class Api:
-    def __init__(self, url, ca=None):
+    def __init__(self, url, ca=None, token=ADMIN):
         self.url = url
         connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=ca) if ca else True)
-        self.session = aiohttp.ClientSession(url, connector=connector, headers={"Authorization": f"Bearer {ADMIN}"})
+        self.session = aiohttp.ClientSession(
+            url, connector=connector, headers=token and {"Authorization": f"Bearer {token}"}
+        )
 
     async def __aenter__(self):
         return self

@@ -61,6 +61,16 @@ def conda_forges(library):
     raise Missing(f"conda-forge's {library} was not fetched: {cause}")
 
 
+def published(requirement):
+    """A folder that has this version of a Python package, and what it needs."""
+    folder = _prefix_for(requirement, f"python={sys.version_info.major}.{sys.version_info.minor}")
+    if not folder.exists():
+        shutil.rmtree(unfinished := folder.with_name(f"{folder.name}-unfinished"), ignore_errors=True)
+        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", unfinished, requirement], check=True)
+        unfinished.rename(folder)
+    return folder
+
+
 def _installer():
     return shutil.which("micromamba") or shutil.which("conda")
 

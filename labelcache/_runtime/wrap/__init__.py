@@ -1,0 +1,1 @@
+"""Answers a generated API class's list calls from the cache."""
