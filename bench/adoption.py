@@ -48,8 +48,9 @@ async def wrapped(report, count, target):
 
 def wrapped_official(report, count, target):
     data = dataset("pods", count)
-    with cluster_with(data) as cluster, kubernetes.config.new_client_from_config(cluster.kubeconfig()) as api:
-        with blocking.Cache(api) as cache:
+    with cluster_with(data) as cluster:
+        api = kubernetes.config.new_client_from_config(cluster.kubeconfig())
+        with api, blocking.Cache(api) as cache:
             cache.informer("pods")
             apis = cache.wrap(kubernetes.client.CoreV1Api(api)), kubernetes.client.CoreV1Api(api)
             selectors = [selector for _, selector in data.queries(620)["point"]]

@@ -37,7 +37,7 @@ class _Writer:
 
     def __init__(self, module: Any) -> None:
         self.names: dict[str, Any] = {"datetime": datetime.fromisoformat, "date": date.fromisoformat}
-        self.names |= {"new": object.__new__, "store": object.__setattr__}
+        self.names["new"] = object.__new__
         self._models = sys.modules[module.__package__]
         self._module = module
 
@@ -63,16 +63,18 @@ class _Writer:
         return [f"instance.{name} = {value}" for name, value in values.items()]
 
     def _pydantic_stores(self, function: str, model: Any) -> list[str]:
-        """What `model_construct` does. The official client's own deserializer marks every field as set."""
+        """What `model_construct` does. The client's deserializer marks every field as set, so one set serves all."""
         attributes = {key: attribute for attribute, key in model.attribute_map.items()}
         fields = {name: attributes[field.serialization_alias or name] for name, field in model.model_fields.items()}
         self.names[f"{function}_fields"] = set(fields)
+        for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__"):
+            self.names[f"set{slot}"] = [vars(each)[slot] for each in model.__mro__ if slot in vars(each)][-1].__set__
         values = ", ".join(f"{name!r}: {self._value(model, attribute)}" for name, attribute in fields.items())
         return [
-            f"store(instance, '__dict__', {{{values}}})",
-            f"store(instance, '__pydantic_fields_set__', {function}_fields.copy())",
-            "store(instance, '__pydantic_extra__', None)",
-            "store(instance, '__pydantic_private__', None)",
+            f"set__dict__(instance, {{{values}}})",
+            f"set__pydantic_fields_set__(instance, {function}_fields)",
+            "set__pydantic_extra__(instance, None)",
+            "set__pydantic_private__(instance, None)",
         ]
 
     def _value(self, model: Any, attribute: str) -> str:

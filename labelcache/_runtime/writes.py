@@ -128,6 +128,10 @@ class WriteTracker:
 
     # For wrap
 
+    @property
+    def has_noted(self) -> bool:
+        return bool(self._noted)
+
     def note(self, write: Write) -> None:
         """It is followed up, which can take a request, only once a list depends on it."""
         followed = self._locate(write)

@@ -118,8 +118,9 @@ class _Blocking(_StandIn):
         return self._serve(call, types.get("200"), ask_server, is_deferred=async_req)
 
     def _serve(self, call: Call | None, type_name: str, ask_server: Callable[[], Any], *, is_deferred: Any) -> Any:
-        if call and call.query and (found := self._at_desk(self._desk.find, call)):
-            with suppress(ObjectError):
+        assert self._background
+        with suppress(ObjectError, StaleError):  # the client may be able to decode it; the cache is closed
+            if call and call.query and (found := self._desk.find_from_a_thread(call, self._background)):
                 *_, answer = found.slices(self._package, type_name)
                 self._desk.count(call, "cache")
                 return answer

@@ -13,6 +13,7 @@ from labelcache._kube.stream import SLICE
 from labelcache._metrics import Metrics
 from labelcache._objects.models import builder
 from labelcache._objects.resource import Resource
+from labelcache._runtime.background import Background
 from labelcache._runtime.caller import Caller
 from labelcache._runtime.factory import InformerFactory
 from labelcache._runtime.shared import SharedInformer
@@ -49,7 +50,7 @@ class Found(NamedTuple):
 
 
 class Desk:
-    """`find` and `note` run on the cache's event loop."""
+    """Its coroutines run on the cache's event loop."""
 
     def __init__(self, client: Any, factory: InformerFactory) -> None:
         self._client = client
@@ -58,14 +59,19 @@ class Desk:
 
     async def find(self, call: Call) -> Found | None:
         """None if the server must be asked."""
-        informers = self._informers()
-        for shared in informers if call.query and informers and self._factory.login.is_for(self._client) else ():
-            resource = shared.resource
-            if (resource.group, resource.version, resource.plural) == (call.group, call.version, call.plural):
-                # It is stale, or the selector is bad, which the server will refuse in its own way.
-                with suppress(LabelCacheError):
-                    if found := await self._find_in(shared, call):
-                        return found
+        for shared, terms in self._covering(call):
+            if await shared.writes.catch_up_with_noted(terms) and (found := self._read(shared, call)):
+                return found
+        return None
+
+    def find_from_a_thread(self, call: Call, background: Background) -> Found | None:
+        """It goes through the cache's event loop only if there are writes to wait for."""
+        self._factory.process.check()
+        for shared, _ in self._covering(call):
+            if shared.writes.has_noted:
+                return background.run(self.find, call)
+            if found := self._read(shared, call):
+                return found
         return None
 
     async def note(self, call: Call, answer: Any) -> None:
@@ -89,16 +95,25 @@ class Desk:
         if call:
             self._metrics.count("wrapped_calls", f"{call.plural}.{call.group}".rstrip("."), source)
 
-    async def _find_in(self, shared: SharedInformer, call: Call) -> Found | None:
-        assert call.query
-        terms = shared.table.read(_terms_if_covered, call.query)
-        if not terms or not await shared.writes.catch_up_with_noted(terms):
-            return None
+    def _covering(self, call: Call) -> Iterator[tuple[SharedInformer, Terms]]:
+        informers = self._informers()
+        for shared in informers if call.query and informers and self._factory.login.is_for(self._client) else ():
+            resource, terms = shared.resource, None
+            if (resource.group, resource.version, resource.plural) == (call.group, call.version, call.plural):
+                with suppress(LabelCacheError):  # a bad selector, which the server will refuse in its own way
+                    terms = shared.table.read(_terms_if_covered, call.query or Query())
+            if terms:
+                yield shared, terms
+
+    def _read(self, shared: SharedInformer, call: Call) -> Found | None:
         progress = shared.freshness.progress(call.namespace if shared.table.scope.namespaces else None)
         if progress.interrupted:
             return None
         caller = Caller(shared, self._factory.process, metered=self._factory.options.registry is not None)
-        objects = caller.read("list", list_objects, call.query, len)
+        try:
+            objects = caller.read("list", list_objects, call.query or Query(), len)
+        except LabelCacheError:  # it is stale
+            return None
         list_kind, is_custom = shared.list_form
         metadata = {"resourceVersion": progress.version} | ({"continue": ""} if is_custom else {})
         envelope = {"kind": list_kind, "apiVersion": shared.resource.api_version, "metadata": metadata}
