@@ -7,11 +7,12 @@ import inspect
 import logging
 import math
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 from labelcache._backoff import Backoff
 from labelcache._clock import now
-from labelcache._errors import LabelCacheError, StaleError, quoted
+from labelcache._errors import LabelCacheError, ObjectError, StaleError, quoted
 from labelcache._objects.resource import Resource
 from labelcache._runtime.inbox import Inbox
 from labelcache._runtime.unread import Event
@@ -23,6 +24,9 @@ _LONGEST_TURN = 0.005
 _LONGEST_RETRY = 5
 _MOST_WAITING = 100_000  # objects. Past that, their events stay in the stream, which has a limit of its own
 _STATES_KEPT = 16  # of each object that is waiting: its first, and its latest
+_TRIES_OF_A_BUG = 10
+_NOT_YET = "keys() cannot be answered yet, and will be tried again"
+_UNREADABLE = "its stream cannot be read"
 
 log = logging.getLogger("labelcache")
 
@@ -38,8 +42,17 @@ def generation_changed(event: Event) -> bool:
     return generation is None or generation != event.old.field("metadata.generation")
 
 
+@dataclass
+class _Waiting:
+    """An object that `keys` raised for."""
+
+    states: list[Resource] = field(default_factory=list)
+    bugs: int = 0  # failures that waiting is not known to cure
+    is_logged: bool = False
+
+
 class Feed:
-    """Nothing that `keys`, `when` or the stream raises ends it, and no event is dropped for that."""
+    """Nothing that `keys`, `when` or the stream raises ends it."""
 
     def __init__(self, inbox: Inbox, keys: Keys | None, when: When | None, add: Callable[[Any], None]) -> None:
         if inspect.iscoroutinefunction(keys) or inspect.iscoroutinefunction(when):
@@ -50,10 +63,10 @@ class Feed:
         self._keys = keys
         self._when = when
         self._add = add
-        self._waiting: dict[str, list[Resource]] = {}  # the states that `keys` raised for
+        self._waiting: dict[str, _Waiting] = {}
         self._backoff = Backoff(_LONGEST_RETRY)
         self._retry_at = math.inf
-        self._trouble = ""  # what was last logged, so that an outage is told once
+        self._troubles: set[str] = set()  # those that are going on, so that each is logged once
         self._has_stopped = False
         try:
             self._open()
@@ -64,7 +77,7 @@ class Feed:
     @property
     def is_level(self) -> bool:
         """Whether every event so far has given its keys, or waits to be tried again."""
-        return bool(self._trouble) or not self._inbox.has_unread
+        return not self._has_stopped and not self._inbox.has_unread
 
     async def run(self, on_level: Callable[[], None]) -> None:
         """Until the stream or its informer is closed."""
@@ -80,8 +93,7 @@ class Feed:
                 else:
                     await asyncio.sleep(self._retry_at - now())
             except LabelCacheError as error:
-                self._report(f"its stream failed: {error}")
-                on_level()
+                self._report(_UNREADABLE, error)
                 if self._inbox.has_overflowed:
                     self._inbox.close()
                     self._inbox = self._inbox.again(initial=True)
@@ -103,12 +115,12 @@ class Feed:
             if self._is_wanted(event):
                 for state in (event.old, event.object) if self._keys else (event.object,):
                     if state is not None:
-                        self._try(state)
+                        self._try(state, self._waiting.get(state.key))
             if now() > turn_ends:
                 await asyncio.sleep(0)
                 turn_ends = now() + _LONGEST_TURN
+        self._troubles.discard(_UNREADABLE)
         if not self._waiting:
-            self._trouble = ""
             self._backoff.reset()
 
     def _is_wanted(self, event: Event) -> bool:
@@ -118,35 +130,49 @@ class Feed:
             log.error("%r: when() failed on %s", self._inbox, quoted(event.object.key, 320), exc_info=error)
             return True
 
-    def _try(self, state: Resource, *, is_retry: bool = False) -> None:
+    def _try(self, state: Resource, waiting: _Waiting | None) -> Exception | None:
         try:
             for key in _keys_in(self._keys(state) if self._keys else state):
                 self._add(key)
         except Exception as error:
-            if isinstance(error, StaleError):
-                self._report(f"keys() cannot be answered yet, and will be tried again: {error}")
-            elif not is_retry and state.key not in self._waiting:
-                message = "%r: keys() failed on %s, and will be tried again"
-                log.error(message, self._inbox, quoted(state.key, 320), exc_info=error)
-            states = self._waiting.setdefault(state.key, [])
-            if not states or states[-1] is not state:
-                states.append(state)
-                del states[1 : max(1, len(states) - _STATES_KEPT + 1)]
-            if self._retry_at == math.inf:
-                self._retry_at = now() + self._backoff.delay()
+            self._keep(state, waiting or _Waiting(), error)
+            return error
+        return None
+
+    def _keep(self, state: Resource, waiting: _Waiting, error: Exception) -> None:
+        if isinstance(error, StaleError):
+            self._report(_NOT_YET, error)
+        elif not waiting.is_logged:
+            waiting.is_logged = True
+            log.error("%r: keys() failed on %s", self._inbox, quoted(state.key, 320), exc_info=error)
+        self._waiting[state.key] = waiting
+        if not waiting.states or waiting.states[-1] is not state:
+            waiting.states.append(state)
+            del waiting.states[1 : max(1, len(waiting.states) - _STATES_KEPT + 1)]
+        if self._retry_at == math.inf:
+            self._retry_at = now() + self._backoff.delay()
 
     async def _retry(self) -> None:
+        is_stale = False
         for number, key in enumerate(list(self._waiting), 1):
-            for state in self._waiting.pop(key):
-                self._try(state, is_retry=True)
+            waiting = self._waiting.pop(key)
+            states, waiting.states = waiting.states, []
+            errors = [error for state in states if (error := self._try(state, waiting)) is not None]
+            is_stale = is_stale or any(isinstance(each, StaleError) for each in errors)
+            waiting.bugs += bool(errors) and not any(isinstance(each, StaleError | ObjectError) for each in errors)
+            if waiting.bugs >= _TRIES_OF_A_BUG:
+                log.error("%r: keys() keeps failing on %s; it waits for its next event", self._inbox, quoted(key, 320))
+                del self._waiting[key]
             if number % 100 == 0:
                 await asyncio.sleep(0)
+        if not is_stale:
+            self._troubles.discard(_NOT_YET)
         self._retry_at = now() + self._backoff.delay() if self._waiting else math.inf
 
-    def _report(self, trouble: str) -> None:
-        if not self._trouble:
-            log.warning("%r: %s", self._inbox, trouble)
-        self._trouble = trouble
+    def _report(self, trouble: str, error: Exception) -> None:
+        if trouble not in self._troubles:
+            self._troubles.add(trouble)
+            log.warning("%r: %s: %s", self._inbox, trouble, error, exc_info=error.__cause__)
 
 
 def _keys_in(given: Any) -> Iterable[Hashable]:

@@ -30,7 +30,7 @@ from labelcache._runtime.inbox import Inbox
 from labelcache._runtime.pacer import Pace, Pacer
 from labelcache._runtime.unread import Event
 from labelcache._runtime.waiting import Predicate, Wait
-from labelcache._runtime.wrap.clients import Api, wrap
+from labelcache._runtime.wrap.api import Api, wrap
 from labelcache._selectors.fields import Fields
 from labelcache._selectors.selector import SelectorLike
 from labelcache._store.query import Namespaces, Query

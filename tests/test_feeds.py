@@ -39,7 +39,6 @@ def running(queue, fake):
             return keys
 
         task = asyncio.create_task(queue.run(reconcile))
-        await asyncio.sleep(0)
         yield reconciled
         assert not task.done()
         task.cancel()
@@ -127,6 +126,20 @@ async def test_a_function_that_raises_loses_nothing_and_holds_up_nothing(fake, q
     assert [each.exc_info[0] for each in caplog.records] == [KeyError, ZeroDivisionError]
 
 
+async def test_a_bug_after_an_outage_is_logged_and_given_up_in_the_end(fake, queue, running, caplog, monkeypatch):
+    monkeypatch.setattr("labelcache._feed._LONGEST_RETRY", 0.001)
+    errors = [StaleError("down")] * 30 + [KeyError("tls")] * 30
+
+    def keys(each):
+        raise errors.pop(0)
+
+    fake.apply(pod("a"))
+    queue.watch(await fake.cache().informer("pods"), keys=keys)
+    async with running():
+        await eventually(lambda: "keeps failing on 'default/a'" in caplog.text)
+    assert (len(errors), len(caplog.records), caplog.text.count("KeyError: 'tls'")) == (20, 3, 1)
+
+
 async def test_an_event_waits_for_another_informer_that_is_stale(api, relay, new_cache, cache, ns, queue, caplog):
     owner = await api.create(config_map("owner", ns))
     maps = await new_cache(relay.url, max_staleness=1.5).informer("configmaps", namespace=ns)
@@ -145,6 +158,22 @@ async def test_an_event_waits_for_another_informer_that_is_stale(api, relay, new
     relay.heal()
     await task
     assert seen == [f"{ns}/owner"] and caplog.text.count("cannot be answered yet") == 1
+
+
+async def test_join_waits_for_the_objects_that_come_anew(fake, queue):
+    fake.apply(pod("a"))
+    queue.watch(await fake.cache().informer("pods"))
+    seen = []
+
+    async def reconcile(key):
+        seen.append(key)
+
+    for turn in (1, 2):
+        task = asyncio.create_task(queue.run(reconcile))
+        await queue.join()
+        assert len(seen) == turn
+        task.cancel()
+        await asyncio.wait([task])
 
 
 async def test_a_stream_that_overflowed_before_the_queue_ran_starts_again(fake, queue, running, monkeypatch):

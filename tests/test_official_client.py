@@ -10,8 +10,11 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from kubernetes import client as k8s
 from kubernetes import config
+from kubernetes.stream import stream
 from kubernetes_asyncio import client as asyncio_k8s
 
 from labelcache import Cache, ScopeError, SyncError, blocking
@@ -250,3 +253,26 @@ async def test_version_31(need):
     command = [sys.executable, "-c", code, __file__, "-k", "test_blocking_", "-q", "-p", "no:cacheprovider"]
     done = await asyncio.to_thread(subprocess.run, command, env=environment, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout.startswith("31."), done.stdout[-3000:]
+
+
+async def test_blocking_exec_and_other_uses_of_a_wrappers_client(official, threaded):
+    class Mine(k8s.CoreV1Api):
+        def create_note(self, obj):
+            return obj.name
+
+    v1 = threaded.wrap(threaded.wrap(Mine(official)))
+    assert v1.api_client is official and v1.create_namespaced_pod.__name__ == "create_namespaced_pod"
+    assert v1.create_note(threaded.informer("namespaces").get("default")) == "default"
+
+    async def greet(request):
+        socket = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
+        await socket.prepare(request)
+        await socket.send_bytes(b"\x01hello")
+        await socket.close()
+        return socket
+
+    async with RawTestServer(greet) as server:
+        client = k8s.ApiClient(k8s.Configuration(host=f"http://127.0.0.1:{server.port}"))
+        with blocking.Cache(client, registry=None) as cache:
+            connect = cache.wrap(k8s.CoreV1Api(client)).connect_get_namespaced_pod_exec
+            assert await asyncio.to_thread(stream, connect, "a", "default", command=["ls"], stdout=True) == "hello"

@@ -16,7 +16,7 @@ from labelcache._runtime.arguments import policy_of, requested_scope
 from labelcache._runtime.factory import InformerFactory
 from labelcache._runtime.informer import Informer
 from labelcache._runtime.shared import Options
-from labelcache._runtime.wrap.clients import Api, wrap
+from labelcache._runtime.wrap.api import Api, wrap
 from labelcache._selectors.fields import Fields
 from labelcache._selectors.selector import SelectorLike
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import gc
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
 from contextlib import AsyncExitStack, ExitStack, suppress
@@ -31,6 +32,11 @@ from labelcache.testing._state import Json, key_of
 
 T = TypeVar("T")
 
+_SUBRESOURCES = (
+    *("status", "scale", "eviction", "binding", "finalize", "token", "approval"),
+    *("ephemeralcontainers", "resize", "log", "exec", "attach", "portforward", "proxy"),
+)
+
 
 class Cluster(ABC):
     """Where no event loop is running, `cache`, `api_client` and `settle` give their blocking counterparts."""
@@ -38,6 +44,7 @@ class Cluster(ABC):
     def __init__(self) -> None:
         self._front = Front(self._handle)
         self._url = ""
+        self._folder: Path | None = None  # for its files, if it has one already
         self._thread: LoopThread | None = None  # serves under `with`
         self._serving = AsyncExitStack()
         self._lent = ExitStack()  # what was made for blocking callers
@@ -102,7 +109,9 @@ class Cluster(ABC):
     def kubeconfig(self) -> Path:
         """A kubeconfig file for this cluster, for code that loads its own."""
         cluster = {"server": self.url}
-        return write_kubeconfig(Path(self._lent.enter_context(TemporaryDirectory()), "kubeconfig"), cluster, {})
+        return write_kubeconfig(
+            Path(self._folder or self._lent.enter_context(TemporaryDirectory()), "kubeconfig"), cluster, {}
+        )
 
     @property
     def requests(self) -> list[Request]:
@@ -240,6 +249,8 @@ class Cluster(ABC):
 
     def _add_failure(self, verb: str, resource: str, status: int, times: float) -> None:
         name, slash, subresource = resource.partition("/")
+        if slash and subresource not in _SUBRESOURCES:
+            raise ValueError(f"the subresource must be one of {', '.join(_SUBRESOURCES)}, not {quoted(subresource)}")
         kind = self._named(name)
         failure = Failure(verb, kind.group, kind.plural + slash + subresource, status, times)
         if times > 0:
@@ -266,6 +277,7 @@ class Cluster(ABC):
 
     def _named(self, text: str) -> Kind:
         name, _, group = text.lower().partition(".")
+        group = re.sub(r"^v[0-9]+((alpha|beta)[0-9]+)?(\.|$)", "", group)  # deployments.v1.apps
         kind = self._find(
             lambda each: name in (each.plural, each.name.lower(), *each.short_names) and group in ("", each.group)
         )

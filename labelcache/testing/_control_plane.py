@@ -19,6 +19,8 @@ from pathlib import Path
 from typing import Any
 
 from labelcache._errors import SyncError
+from labelcache._kubeconfig.schema import Unusable
+from labelcache._kubeconfig.tls import context_trusting
 
 _PATIENCE = 300
 _HOW_TO_GET = (
@@ -147,10 +149,14 @@ class ControlPlane:
         options = "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500"
         self.run(name, f"--kubeconfig={kubeconfig}", f"--controllers={controllers}", *options)
 
+    def tls_context(self) -> ssl.SSLContext:
+        with open(self.ca, "rb") as file:
+            return context_trusting(file.read(), verify=True)
+
     def fetch(self, url: str, body: Any = None, method: str | None = None, content_type: str = "") -> bytes:
         """As the administrator. It raises urllib's errors."""
         is_secure = url.startswith("https")
-        tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self.ca) if is_secure else None)
+        tls = urllib.request.HTTPSHandler(context=self.tls_context() if is_secure else None)
         headers = {"Content-Type": content_type or "application/json"}
         headers |= {"Authorization": f"Bearer {self.admin_token}"} if is_secure else {}
         request = urllib.request.Request(url, body and json.dumps(body).encode(), headers, method=method)
@@ -162,7 +168,7 @@ class ControlPlane:
         while time.monotonic() < deadline and self.processes[name].poll() is None:
             try:
                 self.fetch(url)
-            except OSError:
+            except (OSError, Unusable):  # its certificate may be half written
                 time.sleep(0.1)
             else:
                 return

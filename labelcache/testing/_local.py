@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-import ssl
 import time
 from collections.abc import Collection, Iterable
 from contextlib import AsyncExitStack, suppress
@@ -29,10 +28,6 @@ _MERGE, _APPLY = "application/merge-patch+json", "application/apply-patch+yaml"
 _PATIENCE = 60
 
 
-class _Refused(ObjectError):
-    code = 0
-
-
 class LocalCluster(Cluster):
     """etcd, kube-apiserver and the garbage collector, from `KUBEBUILDER_ASSETS` or PATH. It has FakeCluster's members.
 
@@ -52,6 +47,7 @@ class LocalCluster(Cluster):
             find_program(name)
         plane = ControlPlane(stack.enter_context(TemporaryDirectory(prefix="labelcache-")))
         stack.callback(plane.stop)
+        self._folder = plane.folder
         session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(),
@@ -65,7 +61,7 @@ class LocalCluster(Cluster):
             await asyncio.shield(filling)
         finally:
             await asyncio.wait([filling])  # a thread cannot be cancelled, and would start what nobody stops
-        self._tls = ssl.create_default_context(cafile=plane.ca)
+        self._tls = plane.tls_context()
 
     def _fill(self, plane: ControlPlane) -> None:
         plane.start()
@@ -113,7 +109,7 @@ class LocalCluster(Cluster):
             groups = self._ask("GET", "/apis")["groups"]
             self._served = {}
             for api_version in ("v1", *(each["groupVersion"] for group in groups for each in group["versions"])):
-                with suppress(_Refused):  # an aggregated API that is down
+                with suppress(ObjectError):  # an aggregated API that is down
                     self._learn(api_version)
         return self._served.values()
 
@@ -132,7 +128,7 @@ class LocalCluster(Cluster):
         for name in (*SERVER_OWNED, "resourceVersion", "managedFields"):
             manifest["metadata"].pop(name, None)
         if namespace := manifest["metadata"]["namespace"]:
-            with suppress(_Refused):  # it is there already, or the next request says what is wrong with it
+            with suppress(ObjectError):  # it is there already, or the next request says what is wrong with it
                 self._ask("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
         path = _path_of(kind, manifest["apiVersion"], key_of(manifest))
         options = "?fieldManager=labelcache-testing&force=true"
@@ -160,8 +156,8 @@ class LocalCluster(Cluster):
         try:
             if kind.name not in ("Namespace", "CustomResourceDefinition"):  # which first delete what is in them
                 self._ask("PATCH", path, {"metadata": {"finalizers": None}}, _MERGE)
-        except _Refused as refusal:
-            if refusal.code != 404:
+        except ObjectError as error:
+            if getattr(error.__cause__, "code", 0) != 404:
                 raise
 
     def _compact(self) -> None:
@@ -181,9 +177,7 @@ class LocalCluster(Cluster):
         except HTTPError as error:
             with error:
                 text = error.read().decode(errors="replace")
-            refusal = _Refused(json.loads(text).get("message", text) if text.startswith("{") else text)
-            refusal.code = error.code
-            raise refusal from None
+            raise ObjectError(json.loads(text).get("message", text) if text.startswith("{") else text) from error
         return answer
 
 

@@ -1,60 +1,38 @@
 """Stand-ins for each kind of ApiClient.
 
-Every generated method ends in a call of its `api_client`, so one stand-in serves them all, and each method keeps its
-own signature, checks and documentation. These only translate. `Call` and `Desk` decide.
+Every generated method ends in a call of its `api_client`, so one stand-in serves them all. These only translate.
+`Call` and `Desk` decide.
 """
 
 from __future__ import annotations
 
 import asyncio
-import copy
 import json
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from importlib import import_module
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from labelcache._errors import ObjectError, ScopeError, StaleError, quoted
-from labelcache._kube.borrowed import is_blocking, package_of
-from labelcache._objects.resource import Resource, is_metadata_only
+from labelcache._errors import ObjectError, StaleError
+from labelcache._kube.borrowed import package_of
 from labelcache._runtime.background import Background
-from labelcache._runtime.factory import InformerFactory
 from labelcache._runtime.wrap.call import Call
 from labelcache._runtime.wrap.desk import Desk, Found
 from labelcache._runtime.write import Write
 
-Api = TypeVar("Api")
 
-
-def wrap(api: Api, factory: InformerFactory, background: Background | None = None) -> Api:
-    """`background` is that of a blocking cache."""
-    client = getattr(api, "api_client", None)
-    if isinstance(client, _StandIn):
-        client = client.wrapped
-    if not package_of(client):
-        raise TypeError(f"wrap() takes a generated API, such as CoreV1Api(api_client), not {quoted(api)}")
-    if is_blocking(client) != bool(background):
-        other = "labelcache.Cache" if background else "labelcache.blocking.Cache"
-        raise TypeError(f"an API of {package_of(client)} is wrapped by {other}")
-    login = factory.login
-    if login.host and not login.is_for(client):
-        raise ScopeError(
-            f"this API's client is for another server, or impersonates another user, than the cache on {login.host}"
-        )
-    wrapped: Any = copy.copy(api)
+def stand_in_for(client: Any, desk: Desk, background: Background | None, *, may_answer: bool) -> object:
     stand_in = _Blocking if background else _Aio if hasattr(client, "param_serialize") else _Asyncio
-    wrapped.api_client = stand_in(client, Desk(client, factory), background)
-    if hasattr(client, "param_serialize"):
-        _adapt_methods(wrapped)
-    return wrapped  # type: ignore[no-any-return]
+    return stand_in(client, desk, background, may_answer)
 
 
 class _StandIn:
-    def __init__(self, wrapped: Any, desk: Desk, background: Background | None) -> None:
+    def __init__(self, wrapped: Any, desk: Desk, background: Background | None, may_answer: bool) -> None:
         self.wrapped = wrapped
         self._desk = desk
         self._background = background
+        self._may_answer = may_answer
         self._package = import_module(package_of(wrapped))
 
     def __getattr__(self, name: str) -> Any:
@@ -67,8 +45,7 @@ class _Asyncio(_StandIn):
     def call_api(
         self, path: str, method: str, parameters: Any = None, query: Any = None, headers: Any = None, **options: Any
     ) -> Any:
-        call = Call.of(method, path, parameters, query, headers, is_plain=_is_plain(options))
-        options["body"] = _as_body(options.get("body"), method)
+        call = Call.of(method, path, parameters, query, headers, is_plain=self._may_answer and _is_plain(options))
         ask_server = partial(self.wrapped.call_api, path, method, parameters, query, headers, **options)
         if call and call.query:
             return self._list(call, options["response_types_map"][200], ask_server)
@@ -98,8 +75,7 @@ class _Blocking(_StandIn):
     def call_api(
         self, path: str, method: str, parameters: Any = None, query: Any = None, headers: Any = None, **options: Any
     ) -> Any:
-        call = Call.of(method, path, parameters, query, headers, is_plain=_is_plain(options))
-        options["body"] = _as_body(options.get("body"), method)
+        call = Call.of(method, path, parameters, query, headers, is_plain=self._may_answer and _is_plain(options))
         ask_server = partial(self.wrapped.call_api, path, method, parameters, query, headers, **options)
         type_name = options.get("response_type") or options.get("response_types_map", {}).get(200)
         return self._serve(call, type_name, ask_server, is_deferred=options.get("async_req"))
@@ -114,7 +90,7 @@ class _Blocking(_StandIn):
             serialized = self.wrapped.param_serialize(**request)
             return self.wrapped._call_with_legacy_options(serialized, types, async_req, preload, timeout, data_only)
 
-        call = _call_in(request, is_plain=bool(preload and data_only and not async_req))
+        call = _call_in(request, is_plain=bool(self._may_answer and preload and data_only and not async_req))
         return self._serve(call, types.get("200"), ask_server, is_deferred=async_req)
 
     def _serve(self, call: Call | None, type_name: str, ask_server: Callable[[], Any], *, is_deferred: Any) -> Any:
@@ -153,13 +129,11 @@ class _Answered(NamedTuple):
 class _Aio(_StandIn):
     """For `kubernetes.aio`, whose methods take three steps, and name the answer's type only in the last."""
 
-    may_answer = True
-
     async def param_serialize(self, **request: Any) -> tuple[dict[str, Any]]:
         return (request,)
 
     async def call_api(self, request: dict[str, Any], **options: Any) -> Any:
-        call = _call_in(request, is_plain=self.may_answer)
+        call = _call_in(request, is_plain=self._may_answer)
         if call and call.query and (found := await self._desk.find(call)):
             is_typed = "{plural}" not in request["resource_path"]
             type_name = _list_model(self._package, found) if is_typed else "object"
@@ -216,39 +190,3 @@ def _call_in(request: dict[str, Any], *, is_plain: bool) -> Call | None:
     parts = (request.get(name) for name in ("path_params", "query_params", "header_params"))
     is_plain = is_plain and not request.get("_request_auth")
     return Call.of(request["method"], request["resource_path"], *parts, is_plain=is_plain)
-
-
-def _as_body(body: Any, method: str) -> Any:
-    if not isinstance(body, Resource):
-        return body
-    if is_metadata_only(body) and method != "PATCH":
-        raise ScopeError(f"{quoted(body.key, 320)} is only metadata, so writing it would erase the rest; patch it")
-    return body.to_dict()
-
-
-def _adapt_methods(api: Any) -> None:
-    """The newer generated methods check a body before their client sees it, and do not tell it what they return."""
-
-    def write(method: Callable[..., Any], verb: str, *arguments: Any, **options: Any) -> Any:
-        options |= {"body": _as_body(options["body"], verb)} if "body" in options else {}
-        return method(*(_as_body(each, verb) for each in arguments), **options)
-
-    plain = copy.copy(api)
-    writes, raw_lists = _methods_of(api.__class__)
-    for name in writes:
-        verb = "PATCH" if name.startswith("patch_") else "PUT"
-        setattr(api, name, partial(write, getattr(type(api), name).__get__(plain), verb))
-    if isinstance(api.api_client, _Aio):
-        raw = copy.copy(plain)
-        raw.api_client = copy.copy(api.api_client)
-        raw.api_client.may_answer = False
-        for name in raw_lists:
-            setattr(api, name, getattr(type(api), name).__get__(raw))
-
-
-@cache
-def _methods_of(api_class: type) -> tuple[list[str], list[str]]:
-    names = dir(api_class)
-    writes = [name for name in names if name.startswith(("create_", "replace_", "patch_"))]
-    endings = "_with_http_info", "_without_preload_content"
-    return writes, [name for name in names if name.startswith("list_") and name.endswith(endings)]
