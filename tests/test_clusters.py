@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import subprocess
 import sys
 import uuid
@@ -142,3 +143,19 @@ def test_it_says_how_to_get_the_programs(monkeypatch, tmp_path):
     monkeypatch.setenv("KUBEBUILDER_ASSETS", str(tmp_path))
     with pytest.raises(SyncError, match=r"etcd was not found.*KUBEBUILDER_ASSETS.*conda-forge"), LocalCluster():
         pass
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+async def test_disconnect_cuts_a_watch_that_a_forked_child_also_holds(fake, registry, metric):
+    await fake.cache(registry=registry, watch_timeout=600, max_staleness=None).informer("pods")
+    if not (child := os.fork()):
+        try:
+            signal.pause()
+        finally:
+            os._exit(0)
+    try:
+        fake.disconnect()
+        await eventually(lambda: metric("errors_total", reason="disconnected"), 20)
+    finally:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)

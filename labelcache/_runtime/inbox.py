@@ -132,7 +132,7 @@ class Inbox:
 
     def _is_readable(self) -> bool:
         if self._state == "new":
-            raise RuntimeError("open the stream first: `async with informer.events(...) as events`")
+            raise RuntimeError("open the stream first, in `async with`, or in `with` if it is a blocking one")
         if self.closed:
             return False
         if self._caller.process.fork_flag.raised:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import socket
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import NamedTuple
@@ -46,6 +48,8 @@ class Front:
     def disconnect(self) -> None:
         while self._watches:
             if transport := self._watches.pop():
+                with suppress(OSError):  # or a child that the test has forked would keep it open
+                    transport.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
                 transport.abort()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
