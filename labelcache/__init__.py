@@ -20,6 +20,7 @@ from labelcache._selectors.selector import Selector, SelectorLike
 from labelcache._store.planner import Plan, Step
 from labelcache._store.reader import Reader
 from labelcache._store.store import Store
+from labelcache._store.typed import Typed
 from labelcache._store.view import View
 
 __version__ = "0.1.0"
@@ -71,6 +72,7 @@ __all__ = [
     "Step",
     "Store",
     "SyncError",
+    "Typed",
     "View",
     "WaitTimeout",
     "WorkQueue",

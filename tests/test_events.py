@@ -90,6 +90,7 @@ async def test_an_object_that_came_and_went_unread_ends_with_its_final_state(api
     assert [each.old for each in seen[1::2]] == [each.object for each in seen[::2]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [("MOST_PASSED", 5), ("MOST_PASSED_BYTES", 4000)], ids=["objects", "bytes"])
 async def test_a_stream_that_is_never_read_says_that_it_lost_events(fake, pods, monkeypatch, caplog, limit):
     monkeypatch.setattr(unread, *limit)

@@ -66,6 +66,7 @@ async def test_a_bad_manifest_changes_nothing(fake, bad, message):
     assert fake._state.version == 1
 
 
+@pytest.mark.slow
 async def test_settle_covers_every_cache_and_scope(fake):
     async with Cache(kubeconfig=fake.kubeconfig) as own:
         everything = await own.informer("pods")

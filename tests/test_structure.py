@@ -16,7 +16,7 @@ from labelcache import blocking, testing
 ROOT = Path(__file__).parents[1]
 SOURCES = {path.relative_to(ROOT): ast.parse(path.read_text()) for path in (ROOT / "labelcache").rglob("*.py")}
 
-READS = "add_index by_key count count_by explain get list owning selecting view"
+READS = "add_index by_key count count_by explain get list owning selecting typed view"
 CLUSTER = "api_client apply cache compact delete disconnect fail kubeconfig requests settle url"
 INFORMER = f"{READS} close events wait_for wait_for_write"
 MEMBERS = {
@@ -32,6 +32,7 @@ MEMBERS = {
     labelcache.Selector: "everything from_expressions matches nodes_for nothing of parse",
     labelcache.Step: "action posting_size requirement rows_left",
     labelcache.Store: f"{READS} delete upsert",
+    labelcache.Typed: "get list",
     labelcache.View: "close list sum",
     labelcache.WorkQueue: "add close join retry run watch",
     blocking.Cache: "close healthy informer resolve wait_for_health wrap",

@@ -69,6 +69,7 @@ async def test_no_torn_read(fake, registry, metric, frequent_switches):
     check_index(pods)
 
 
+@pytest.mark.slow
 async def test_a_reader_on_the_loop_never_sees_half_a_relist(fake):
     for number in range(COUNT):
         fake.apply(pod(f"old-{number}", labels={"era": "old"}))

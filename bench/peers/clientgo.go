@@ -24,6 +24,7 @@ type order struct {
 	Do, Key, Marker string
 	Queries         map[string][][2]string
 	Budget, Pause   float64
+	Read            bool
 }
 
 func must[T any](value T, err error) T {
@@ -53,6 +54,23 @@ func heap() int64 {
 	return int64(stats.HeapAlloc)
 }
 
+var addresses [][2]string // kept, so that the reading is not optimized away
+
+func readyAddresses(pods []*v1.Pod) (found [][2]string) {
+	for _, pod := range pods {
+		if pod.DeletionTimestamp != nil || pod.Status.Phase != v1.PodRunning {
+			continue
+		}
+		for i := range pod.Status.Conditions {
+			if each := &pod.Status.Conditions[i]; each.Type == v1.PodReady && each.Status == v1.ConditionTrue {
+				found = append(found, [2]string{pod.Status.PodIP, pod.Spec.NodeName})
+				break
+			}
+		}
+	}
+	return found
+}
+
 func query(lister listers.PodLister, asked order) map[string]any {
 	results := map[string]any{}
 	for kind, pairs := range asked.Queries {
@@ -67,6 +85,9 @@ func query(lister listers.PodLister, asked order) map[string]any {
 				pods = must(lister.List(selector))
 			} else {
 				pods = must(lister.Pods(pair[0]).List(selector))
+			}
+			if asked.Read {
+				addresses = readyAddresses(pods)
 			}
 			times, sizes = append(times, time.Since(started).Seconds()), append(sizes, len(pods))
 			time.Sleep(time.Duration(asked.Pause * float64(time.Second)))

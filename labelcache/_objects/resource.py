@@ -5,15 +5,16 @@ from __future__ import annotations
 from abc import ABCMeta
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import msgspec
 
 from labelcache._errors import ObjectError, ScopeError, quoted
-from labelcache._objects.decode import decode, section_names
+from labelcache._objects.decode import misfit, model_builder, record_decoder, section_names
 from labelcache._objects.frozen import FrozenDict, PartlyReadDict, Unreadable, freeze, refuse
 from labelcache._objects.paths import Steps, parse_path, walk
 from labelcache._objects.rawjson import UNDECODABLE, members_of
+from labelcache._objects.records import squashed
 
 T = TypeVar("T")
 
@@ -84,10 +85,15 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
     def decode(self, target: type[T]) -> T:
         """A private copy, as a generated model such as V1Pod, a msgspec Struct or a dataclass."""
         if self._codec.metadata_only:
-            for name in section_names(target):
-                if name != "api_version":
-                    self.__contains__(name)  # raises for a section that is not cached
-        return decode(self.to_dict(), target, self.key)
+            check_sections(section_names(target))
+        if (build := model_builder(target)) is None:
+            return as_record(self, target)
+        whole = self.to_dict()
+        try:
+            return cast(T, build(whole))
+        except (ValueError, TypeError, AttributeError) as error:
+            refusal = misfit(self.key, target, error)
+        raise refusal  # outside the handler, so that no traceback shows a message that quotes a value
 
     def __getitem__(self, section: str) -> Any:
         if section not in self:
@@ -114,7 +120,7 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
         if section in self._sections:
             return True
         if self._codec.metadata_only:
-            raise ScopeError(f"{section!r} is not cached: the informer was started with metadata_only=True")
+            raise _not_cached(section)
         return False
 
     def __iter__(self) -> Iterator[str]:
@@ -179,6 +185,27 @@ def _undecodable(resource: Resource, part: str, error: type[Exception]) -> Objec
     return ObjectError(f"{quoted(resource.key, 320)} cannot be decoded: something in {quoted(part)} {cause}")
 
 
+def as_record(resource: Resource, target: type[T]) -> T:
+    """Only the sections that a Struct or a dataclass asks for are unpacked."""
+    decode = record_decoder(cast(Any, target)).decode
+    try:
+        return decode(resource._sections, resource._codec.unpack)  # type: ignore[no-any-return]
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        refusal = misfit(resource.key, target, error)
+    raise refusal
+
+
+def check_sections(names: list[str]) -> None:
+    """Refuse a type with fields that a metadata-only informer does not have."""
+    for name in names:
+        if squashed(name) not in map(squashed, METADATA_SECTIONS):
+            raise _not_cached(name)
+
+
+def _not_cached(section: object) -> ScopeError:
+    return ScopeError(f"{section!r} is not cached: the informer was started with metadata_only=True")
+
+
 def is_metadata_only(resource: Resource) -> bool:
     return resource._codec.metadata_only
 
@@ -190,6 +217,11 @@ def packed_size(resource: Resource) -> int:
 def packed_section(resource: Resource, section: str) -> bytes | None:
     """As it is stored. Within one store, equal bytes mean equal content."""
     return resource._sections.get(section)
+
+
+def raw_section(resource: Resource, section: str) -> bytes:
+    """As JSON."""
+    return resource._codec.unpack(resource._sections.get(section, b"null"))
 
 
 def raw_sections(resource: Resource) -> dict[str, Any]:

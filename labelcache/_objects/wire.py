@@ -28,6 +28,8 @@ def kind_of_model(obj: object) -> str:
 
 def one_level(value: Any) -> Any:
     """A model or any mapping as a dict with wire-format keys; what it holds is left as it is."""
+    if type(value) is dict:
+        return value.copy()
     if isinstance(value, Resource):
         return value.to_dict()
     if isinstance(value, Mapping):
@@ -57,10 +59,10 @@ def as_manifest(obj: Any) -> dict[str, Any]:
     """The top level of an object, with its metadata as a server would complete it. The rest is not copied."""
     manifest: dict[str, Any] = one_level(obj)
     metadata = manifest.get("metadata")
-    if isinstance(metadata, Mapping) or is_model(metadata):
+    if isinstance(metadata, dict | Mapping) or is_model(metadata):
         metadata = manifest["metadata"] = one_level(metadata)
         for name in ("labels", "annotations"):
-            if isinstance(texts := metadata.get(name), Mapping) and None in texts.values():
+            if isinstance(texts := metadata.get(name) or {}, dict | Mapping) and None in texts.values():
                 metadata[name] = with_blanks(texts)
         kind, api_version = manifest.get("kind"), str(manifest.get("apiVersion"))
         if (

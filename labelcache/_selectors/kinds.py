@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import keyword
 import re
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from labelcache._errors import ObjectError, ScopeError, SelectorError, quoted
 from labelcache._objects.catalog import BUILT_IN_GROUPS, IS_NAMESPACED
 from labelcache._objects.paths import Steps, parse_path, walk
 from labelcache._objects.rawjson import UNDECODABLE, open_level
-from labelcache._objects.resource import Resource, find_values
+from labelcache._objects.resource import Resource, find_values, raw_section
 from labelcache._objects.wire import is_model, kind_of_model, to_wire
 from labelcache._selectors.requirement import NAMESPACE, UNPLACED, Term, Terms, one_of
 from labelcache._selectors.structured import parse_held, sequence
@@ -106,6 +107,9 @@ class HeldSelector:
         holders = find(self._document, steps[:at], open_level) if at else [self._document]
         # As in the Prometheus operator's ruleSelector and ruleNamespaceSelector.
         names_beside = *_MODIFIERS, str(steps[at]).removesuffix("Selector") + "NamespaceSelector"
+        spellings = {*names_beside, *map(_in_snake_case, names_beside)}
+        if all(not isinstance(each, Resource | dict) or spellings.isdisjoint(each) for each in holders):
+            return
         written = []
         for holder in holders:
             if isinstance(holder, Resource | dict):
@@ -174,8 +178,18 @@ def find(document: Document, steps: Steps, decode: Callable[[Any], Any] = msgspe
 
 
 def kind_of(document: Document) -> str:
-    kind = "".join(map(str, find(document, ("kind",))))
-    group = "".join(map(str, find(document, ("apiVersion",)))).rpartition("/")[0]
+    if isinstance(document, Resource):
+        return _kind_in(raw_section(document, "kind"), raw_section(document, "apiVersion"))
+    return _qualified(document.get("kind"), document.get("apiVersion") or document.get("api_version"))
+
+
+@lru_cache(maxsize=256)
+def _kind_in(kind: bytes, api_version: bytes) -> str:
+    return _qualified(json.loads(kind), json.loads(api_version))
+
+
+def _qualified(name: object, api_version: object) -> str:
+    kind, group = str(name or ""), str(api_version or "").rpartition("/")[0]
     return kind if group in BUILT_IN_GROUPS else f"{kind}.{group}"  # Knative's Service is not a Service
 
 
@@ -184,7 +198,8 @@ def namespace_of(document: Document, kind: str) -> str | None:
     if isinstance(document, Resource):
         namespace, uid = document.namespace or "", document.uid
     else:
-        namespace, uid = ("".join(map(str, find(document, ("metadata", name)))) for name in ("namespace", "uid"))
+        metadata = document["metadata"] if isinstance(document.get("metadata"), dict) else {}
+        namespace, uid = str(metadata.get("namespace") or ""), metadata.get("uid") or ""
     if IS_NAMESPACED.get(kind) is False:
         return ""
     return namespace or ("" if uid and kind not in IS_NAMESPACED else None)

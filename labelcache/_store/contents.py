@@ -76,6 +76,11 @@ class Contents:
             self._order = self._order.ranked_again()
         return found
 
+    def sorted_rows(self, rows: BitMap) -> list[int]:
+        while (found := self._order.sorted_rows(rows)) is None:
+            self._order = self._order.ranked_again()
+        return found
+
     def column(self, key: Key) -> Column | None:
         """A derived column is built on first use, in O(n)."""
         if type(key) is str:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from array import array
 from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from itertools import compress
 from operator import attrgetter
+from typing import TypeVar
 
 from pyroaring import BitMap
 
 from labelcache._objects.resource import Resource
+
+T = TypeVar("T")
 
 _KEY = attrgetter("key")
 _FEW = 8
@@ -27,6 +31,7 @@ class Order:
         rows.sort(key=lambda row: objects[row].key)
         self._objects = objects
         self._ranked = [objects[row] for row in rows]  # by rank; a free one holds None
+        self._rows = array("I", rows)  # by rank
         self._occupied = bytearray(b"\1") * len(rows)  # by rank
         self._ranks = array("I", [0]) * len(objects)  # by row
         for rank, row in enumerate(rows):
@@ -43,6 +48,7 @@ class Order:
         if resource.key > self._last_key and len(self._ranked) < 2 * len(self._objects):
             self._ranks[row] = len(self._ranked)
             self._ranked.append(resource)
+            self._rows.append(row)
             self._occupied.append(1)
             self._ranked_rows.add(row)
             self._last_key = resource.key
@@ -63,23 +69,32 @@ class Order:
 
     def sorted(self, rows: BitMap) -> list[Resource] | None:
         """The objects in these rows, or None if it is time to ask `ranked_again()` instead."""
+        return self._arranged(rows, self._objects, self._ranked, _KEY)
+
+    def sorted_rows(self, rows: BitMap) -> list[int] | None:
+        """The same, but the rows themselves."""
         objects = self._objects
+        return self._arranged(rows, range(len(objects)), self._rows, lambda row: objects[row].key)
+
+    def _arranged(
+        self, rows: BitMap, by_row: Sequence[T], by_rank: Sequence[T], key: Callable[[T], str]
+    ) -> list[T] | None:
         if len(rows) <= _FEW:
-            return sorted([objects[row] for row in rows], key=_KEY)
+            return sorted([by_row[row] for row in rows], key=key)
         if not rows.intersect(self._unranked):
-            return self._by_rank(rows)
+            return self._by_rank(rows, by_rank)
         unranked = rows & self._unranked
         self._merged += len(unranked)
-        if self._merged * 8 > len(objects):
+        if self._merged * 8 > len(by_row):
             return None
-        return _merge(self._by_rank(rows - unranked), sorted([objects[row] for row in unranked], key=_KEY))
+        return _merge(self._by_rank(rows - unranked, by_rank), sorted([by_row[row] for row in unranked], key=key), key)
 
     def ranked_again(self) -> Order:
         """A new Order, so that a read which is interrupted here leaves this one whole."""
         return Order(self._objects, [*sorted(self._ranked_rows, key=self._ranks.__getitem__), *self._unranked])
 
-    def _by_rank(self, rows: BitMap) -> list[Resource]:
-        ranks, ranked = self._ranks, self._ranked
+    def _by_rank(self, rows: BitMap, ranked: Sequence[T]) -> list[T]:
+        ranks = self._ranks
         if len(rows) * 10 < len(ranked):
             return [ranked[rank] for rank in sorted([ranks[row] for row in rows])]
         most = len(rows) * 2 > len(self._ranked_rows)  # then it is quicker to strike out the others
@@ -89,13 +104,13 @@ class Order:
         return list(compress(ranked, wanted))
 
 
-def _merge(many: list[Resource], few: list[Resource]) -> list[Resource]:
-    merged: list[Resource] = []
+def _merge(many: list[T], few: list[T], key: Callable[[T], str]) -> list[T]:
+    merged: list[T] = []
     start = 0
-    for resource in few:
-        stop = bisect_left(many, resource.key, start, key=_KEY)
+    for each in few:
+        stop = bisect_left(many, key(each), start, key=key)
         merged += many[start:stop]
-        merged.append(resource)
+        merged.append(each)
         start = stop
     merged += many[start:]
     return merged

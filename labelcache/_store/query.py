@@ -70,8 +70,10 @@ class Query(Struct, frozen=True, gc=False):
             extra += _owned_by(contents.scope, self.owner)
         if extra:
             terms = tuple([term + extra for term in terms])
-        if not isinstance(self.selector, str) and any(UNPLACED in term for term in terms):
-            return _placed_in(contents, terms)
+        if not isinstance(self.selector, str):
+            for term in terms:
+                if UNPLACED in term:
+                    return _placed_in(contents, terms)
         return terms
 
     def _in_namespaces(self, contents: Contents) -> Term:

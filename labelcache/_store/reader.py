@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from labelcache._objects.resource import Resource
 from labelcache._selectors.fields import Fields
@@ -16,7 +16,10 @@ from labelcache._store.by_key import ByKey
 from labelcache._store.derived import Extractor
 from labelcache._store.planner import Plan
 from labelcache._store.query import ByName, Compiled, Namespaces, Owned, Query, Selected
+from labelcache._store.typed import Typed
 from labelcache._store.view import View
+
+T = TypeVar("T")
 
 
 class Reader:
@@ -86,6 +89,14 @@ class Reader:
         ...     print(len(web), web.sum("cpu"))
         """
         return View(self._access, Query(selector, namespace, fields, owner), sums or {})
+
+    def typed(self, target: type[T]) -> Typed[T]:
+        """Reads that give a frozen Struct or dataclass, with only its fields decoded, and those only once.
+
+        >>> slim = pods.typed(Pod)
+        >>> addresses = [pod.status.pod_ip for pod in slim.list("app=web")]
+        """
+        return Typed(self._access, target)
 
     def selecting(self, obj: Any, *, path: str | None = None, any_namespace: bool = False) -> builtins.list[Resource]:
         """The objects whose `Selector.of(each, path)` selects `obj`. The first call builds the index, in O(n).
