@@ -1,11 +1,16 @@
 """Who may import and read what, and exactly what users are offered."""
 
 import ast
+import functools
 import inspect
+import itertools
 import pydoc
+import re
 import subprocess
 import sys
+import types
 import typing
+from collections.abc import Mapping
 from pathlib import Path
 
 import pytest
@@ -64,6 +69,42 @@ def members_of(cls):
 @pytest.mark.parametrize("cls", MEMBERS, ids=lambda cls: f"{cls.__module__}.{cls.__name__}")
 def test_the_members_of_each_public_class(cls):
     assert members_of(cls) == sorted(MEMBERS[cls].split())
+
+
+@pytest.mark.parametrize("cls", MEMBERS, ids=lambda cls: f"{cls.__module__}.{cls.__name__}")
+def test_each_public_method_and_property_has_a_docstring(cls):
+    members = {name: inspect.getattr_static(cls, name, None) for name in MEMBERS[cls].split()}
+    kinds = property, functools.cached_property, classmethod, types.FunctionType
+    ours = [name for name, each in members.items() if isinstance(each, kinds) and not hasattr(Mapping, name)]
+    assert cls.__doc__ and [name for name in ours if not inspect.getdoc(getattr(cls, name))] == []
+
+
+SECTIONS = {
+    "Cache": (labelcache.Cache, blocking.Cache),
+    "Reads": (labelcache.Reader,),
+    "Informer": (labelcache.Informer, blocking.Informer),
+    "Store": (labelcache.Store,),
+    "Resource": (labelcache.Resource,),
+    "Selector": (labelcache.Selector,),
+    "WorkQueue": (labelcache.WorkQueue,),
+    "Helpers": (labelcache,),
+    "Testing a controller": (testing.FakeCluster, testing.LocalCluster),
+}
+
+
+@pytest.mark.parametrize("section", SECTIONS)
+def test_the_documented_signatures_are_the_real_ones(section):
+    manual = (ROOT / "docs/api.md").read_text() + (ROOT / "docs/testing.md").read_text()
+    text = re.search(rf"^#+ {section}\n(.*?)^##", manual, re.DOTALL | re.MULTILINE)[1]
+    first_cells = " ".join(line.split(" | ")[0] for line in text.splitlines() if line.startswith("| "))
+    documented = re.findall(r"`(?:await |Selector\.)?(\w+)\((.*?)\)`", first_cells)
+    assert documented
+    for owner, (name, written) in itertools.product(SECTIONS[section], documented):
+        if name != "len":
+            written = written.replace("query", 'selector="", *, namespace=None, fields=None, owner=None')
+            real = inspect.signature(getattr(owner, name)).parameters.values()
+            bare = [each.replace(annotation=each.empty) for each in real if each.name != "self"]
+            assert inspect.signature(eval(f"lambda {written}: None")) == inspect.Signature(bare), name
 
 
 def test_every_public_class_is_pinned():

@@ -50,6 +50,7 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
 
     @property
     def name(self) -> str:
+        """Without the namespace, which `key` has."""
         return self.key.rpartition("/")[2]
 
     @property
@@ -82,17 +83,17 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
                 raise _undecodable(self, name, type(error)) from None
         return whole
 
-    def decode(self, target: type[T]) -> T:
+    def decode(self, cls: type[T]) -> T:
         """A private copy, as a generated model such as V1Pod, a msgspec Struct or a dataclass."""
         if self._codec.metadata_only:
-            check_sections(section_names(target))
-        if (build := model_builder(target)) is None:
-            return as_record(self, target)
+            check_sections(section_names(cls))
+        if (build := model_builder(cls)) is None:
+            return as_record(self, cls)
         whole = self.to_dict()
         try:
             return cast(T, build(whole))
         except (ValueError, TypeError, AttributeError) as error:
-            refusal = misfit(self.key, target, error)
+            refusal = misfit(self.key, cls, error)
         raise refusal  # outside the handler, so that no traceback shows a message that quotes a value
 
     def __getitem__(self, section: str) -> Any:

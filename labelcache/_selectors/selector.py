@@ -66,10 +66,12 @@ class Selector:
 
     @classmethod
     def everything(cls) -> Selector:
+        """It selects every object."""
         return cls._from(((),))
 
     @classmethod
     def nothing(cls) -> Selector:
+        """It selects no object."""
         return cls._from(())
 
     @classmethod

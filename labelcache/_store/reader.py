@@ -90,13 +90,13 @@ class Reader:
         """
         return View(self._access, Query(selector, namespace, fields, owner), sums or {})
 
-    def typed(self, target: type[T]) -> Typed[T]:
+    def typed(self, cls: type[T]) -> Typed[T]:
         """Reads that give a frozen Struct or dataclass, with only its fields decoded, and those only once.
 
         >>> slim = pods.typed(Pod)
         >>> addresses = [pod.status.pod_ip for pod in slim.list("app=web")]
         """
-        return Typed(self._access, target)
+        return Typed(self._access, cls)
 
     def selecting(self, obj: Any, *, path: str | None = None, any_namespace: bool = False) -> builtins.list[Resource]:
         """The objects whose `Selector.of(each, path)` selects `obj`. The first call builds the index, in O(n).

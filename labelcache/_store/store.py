@@ -40,9 +40,9 @@ class Store(Reader):
         """Add or replace an object. A malformed one raises ObjectError and changes nothing."""
         self._add([sections_of(obj)])
 
-    def delete(self, name: str, *, namespace: str | None = None) -> Resource | None:
+    def delete(self, name_or_key: str, *, namespace: str | None = None) -> Resource | None:
         """Remove an object by name or key, and return it; None if there was none."""
-        return self._table.read(self._remove, query.ByName(name, namespace))
+        return self._table.read(self._remove, query.ByName(name_or_key, namespace))
 
     def _add(self, batch: list[Sections]) -> None:
         for resource in self._codec.pack(batch):
