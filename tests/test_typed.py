@@ -3,7 +3,7 @@ import datetime
 import gc
 import tracemalloc
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
 import pytest
@@ -44,6 +44,10 @@ T = TypeVar("T")
 
 class Box(Struct, Generic[T], frozen=True):
     value: T
+
+
+class BoxOfList(Box[list[str]], frozen=True):
+    pass
 
 
 def test_it_gives_what_the_objects_say():
@@ -119,6 +123,7 @@ def test_a_part_that_cannot_be_decoded_matters_only_if_it_is_asked_for():
         (Mapping[str, Any], "write a frozen Struct"),
         (Box, "give Box its arguments"),
         (Box[list[str]], "write tuple"),
+        (BoxOfList, "write tuple"),
         (Mapping, "write a frozen Struct"),
         (msgspec.defstruct("Inner", []), "give Inner frozen=True"),
         (dataclasses.make_dataclass("Inner", []), "give Inner frozen=True"),
@@ -208,3 +213,51 @@ def test_it_lists_in_the_same_order_through_any_changes(steps):
             )
         for selector in ("", "n=1"):
             assert slim.list(selector) == [each.decode(Pod) for each in pods.list(selector)]
+
+
+def record(*fields, **options):
+    return msgspec.defstruct("Record", fields, frozen=True, **options)
+
+
+Address = record(("pod_ip", str, "none"))
+Text = Mapping[str, str]
+ByAddress, ByText = record(("at", Address), tag="a"), record(("at", Text), ("podIP", str, ""), tag="t")
+Pair = NamedTuple("Pair", [("at", Address), ("text", Text)])  # noqa: UP014
+Listed = record(("at", Address), array_like=True, tag="l")
+Swapped = record(
+    ("type", str, msgspec.field(default="", name="kind")), ("kind", str, msgspec.field(default="", name="sub"))
+)
+Loose = record(("share", float, 0), ("names", tuple[str, ...], []), ("_0", int | msgspec.UnsetType, msgspec.UNSET))
+AT = {"podIP": "1"}
+
+
+@pytest.mark.parametrize(
+    ("annotation", "specs", "last"),
+    [
+        (tuple[Address, Text], [[AT, {"k": "v"}]], (Address("1"), {"k": "v"})),
+        (ByAddress | ByText, [{"type": "a", "at": AT}, {"type": "t", "at": AT} | AT], ByText(AT, "1")),
+        (ByAddress | ByText | None, [{"type": "t", "at": AT}, {"type": "a", "at": AT}], ByAddress(Address("1"))),
+        (Pair, [[AT, AT]], Pair(Address("1"), AT)),
+        (Listed, [["l", AT]], Listed(Address("1"))),
+        (Swapped, [{"sub": "s"}], Swapped("", "s")),
+        (Loose, [{"share": 1.5, "names": ["a"], "other": 1}, {"other": 1}], Loose(0, ())),
+    ],
+)
+def test_less_usual_types_give_the_same_every_time(annotation, specs, last):
+    store = Store({"metadata": {"name": f"o{number}"}, "spec": spec} for number, spec in enumerate(specs * 3))
+    found = store.typed(record(("spec", annotation))).list()
+    assert [repr(each.spec) for each in found[len(specs) - 1 :: len(specs)]] == [repr(last)] * 3
+
+
+def test_an_error_quotes_no_value_and_chains_the_callers_own():
+    def check(self):
+        raise KeyError(self.spec)
+
+    (resource,) = Store([{"metadata": {"name": "a"}, "spec": "x - at hunter2"}]).list()
+    for target, cause in (
+        (record(("spec", Literal["y"])), None),
+        (record(("spec", str), namespace={"__post_init__": check}), KeyError),
+    ):
+        with pytest.raises(ObjectError, match="'a' does not fit") as caught:
+            resource.decode(target)
+        assert "hunter2" not in str(caught.value) and isinstance(caught.value.__cause__, cause or type(None))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -11,8 +12,10 @@ from msgspec import inspect
 
 from labelcache._errors import ObjectError, quoted
 from labelcache._objects.models import builder
+from labelcache._objects.rawjson import UNDECODABLE
 from labelcache._objects.records import RECORDS, RecordDecoder
 
+_place_in = re.compile(r" - at ((?:`key` in )?`\$[^`']*`)\Z").search
 _type_info = lru_cache(maxsize=256)(inspect.type_info)
 
 
@@ -31,14 +34,21 @@ def record_decoder(target: Any) -> RecordDecoder:
 
 
 def misfit(key: str, target: Any, error: Exception) -> ObjectError:
-    problem, _, place = str(error).partition(" - at ")
-    is_ours = isinstance(error, msgspec.ValidationError)
-    where = f" at {place}" if place and is_ours else ""
-    # Other messages can quote a value.
-    why = f": {problem}" if is_ours and problem.startswith(("Expected", "Object missing")) else ""
-    if not is_ours and isinstance(error, RecursionError | msgspec.DecodeError | UnicodeError):
+    """Its cause is set only if the caller's own code raised that. Other messages can quote a value."""
+    where = why = ""
+    cause: BaseException | None = None
+    if isinstance(error, msgspec.ValidationError):
+        place, cause = _place_in(str(error)), error.__cause__
+        problem = str(error)[: place.start()] if place else str(error)
+        where = f" at {place[1]}" if place else ""
+        why = f": {problem}" if cause is None and problem.startswith(("Expected `", "Object missing")) else ""
+    elif isinstance(error, UNDECODABLE):
         why = ": a part that it asks for cannot be decoded"
-    return ObjectError(f"{quoted(key, 320)} does not fit {target.__name__}{where}{why}")
+    elif model_builder(target) is None:
+        cause = error
+    refusal = ObjectError(f"{quoted(key, 320)} does not fit {target.__name__}{where}{why}")
+    refusal.__cause__ = cause
+    return refusal
 
 
 def section_names(target: Any) -> list[str]:

@@ -16,7 +16,7 @@ import msgspec
 
 from labelcache._objects.frozen import FrozenDict
 
-_SCALARS = (str, int, float, bytes, NoneType, date, time, timedelta, Decimal, UUID, Enum)
+_SCALARS = (str, int, float, bytes, NoneType, date, time, timedelta, Decimal, UUID, Enum, msgspec.UnsetType)
 _INSTEAD: dict[Any, str] = {
     **dict.fromkeys((list, abc.Sequence, abc.MutableSequence, abc.Collection), "tuple[X, ...]"),
     **dict.fromkeys((dict, abc.MutableMapping), "Mapping[str, X]"),
@@ -26,19 +26,23 @@ _INSTEAD: dict[Any, str] = {
 
 
 def check_immutable(target: Any) -> bool:
-    """Raises TypeError if a value of it could be changed. Returns whether it has a Mapping, which needs `frozen`."""
+    """Raises TypeError if a value of it could be changed. Returns whether its values need `frozen`."""
     if not _is_record(typing.get_origin(target) or target):
         raise TypeError(f"typed() takes a frozen msgspec Struct or a frozen dataclass, not {target!r}")
     return _check(target, target.__name__, set())
 
 
 def frozen(value: Any) -> Any:
-    """msgspec fills a Mapping with a dict."""
+    """msgspec fills a Mapping with a dict, and takes a default such as `[]` as it is."""
     kind = type(value)
     if kind is dict:
         return FrozenDict({key: each if type(each) is str else frozen(each) for key, each in value.items()})
-    if kind is tuple:
+    if kind is tuple or kind is list:
         return tuple(map(frozen, value))
+    if kind is set:
+        return frozenset(value)
+    if isinstance(value, tuple):
+        return kind(*map(frozen, value))
     if isinstance(value, msgspec.Struct):
         for name in value.__struct_fields__:
             if type(each := getattr(value, name)) is not str:
@@ -53,8 +57,9 @@ def _check(annotation: Any, place: str, seen: set[Any]) -> bool:
     origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if hasattr(annotation, "__supertype__") or hasattr(annotation, "__value__"):  # NewType, and `type X = ...`
         return _check(getattr(annotation, "__supertype__", None) or annotation.__value__, place, seen)
-    # A type variable is checked where its class is given arguments.
-    if origin is typing.Literal or isinstance(annotation, typing.TypeVar) or annotation in (None, ...):
+    if isinstance(annotation, typing.TypeVar):  # it is checked where its class is given arguments, if it is
+        return True
+    if origin is typing.Literal or annotation in (None, ...):
         return False
     if origin in (typing.Annotated, typing.Final):
         return _check(arguments[0], place, seen)
@@ -74,11 +79,28 @@ def _check(annotation: Any, place: str, seen: set[Any]) -> bool:
             else [each.name for each in dataclasses.fields(origin)]
         )
         within += [(hints[name], f"{place}.{name}") for name in names if name in hints]
+        within += [
+            (each, place)
+            for base in origin.__mro__
+            for given in vars(base).get("__orig_bases__", ())
+            for each in typing.get_args(given)
+            if hints
+        ]
+    elif isinstance(origin, type) and issubclass(origin, tuple) and origin is not tuple:  # a NamedTuple
+        within += [
+            (each, f"{place}.{name}") for name, each in typing.get_type_hints(origin).items() if origin not in seen
+        ]
+        seen.add(origin)
     elif origin not in (typing.Union, UnionType, tuple, frozenset, abc.Mapping) or not arguments:
         instead = _INSTEAD.get(origin, "a frozen Struct, tuple[X, ...], Mapping[str, X] or a plain type such as str")
         raise TypeError(f"{place} could be changed, and results are shared; write {instead}")
-    has_mappings = [_check(each, where, seen) for each, where in within]
-    return origin is abc.Mapping or any(has_mappings)
+    are_loose = [_check(each, where, seen) for each, where in within]
+    return origin is abc.Mapping or any(are_loose) or (_is_record(origin) and _makes_defaults(origin))
+
+
+def _makes_defaults(record: Any) -> bool:
+    fields = msgspec.structs.fields(record) if issubclass(record, msgspec.Struct) else dataclasses.fields(record)
+    return any(callable(each.default_factory) for each in fields)
 
 
 def _is_record(cls: Any) -> bool:

@@ -7,11 +7,11 @@ notes and refuse any other key. Either way, `msgspec.convert` then checks the va
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
-from msgspec import Raw, inspect
+from msgspec import NODEFAULT, UNSET, Raw, inspect
 
 from labelcache._objects.rawjson import UNDECODABLE, open_level
 
@@ -29,9 +29,10 @@ class RecordDecoder:
 
     def __init__(self, target: Any) -> None:
         self._target = target
-        self._root = _Place([inspect.type_info(target)], self._note_change)
-        self._wanted = {squashed(field.encode_name) for record in self._root.records for field in record.fields}
-        self._takes_all = any(getattr(record, "tag_field", None) or _is_strict(record) for record in self._root.records)
+        record: Any = inspect.type_info(target)
+        self._root = _Place(record, self._note_change)
+        self._wanted = {squashed(field.encode_name) for field in record.fields}
+        self._takes_all = _tag_of(record) is not None or _is_strict(record)
         self._labels: dict[str, bytes] = {}  # by section: how it begins in JSON, or b"" if it is not wanted
         self._decode: Callable[[bytes], Any] | None = None
 
@@ -59,81 +60,106 @@ class RecordDecoder:
 class _Place:
     """One place in the objects, with the types that may be there and the keys that have been."""
 
-    def __init__(self, shapes: Iterable[inspect.Type], on_change: Callable[[], None]) -> None:
-        self._shapes = [each for shape in shapes for each in _alternatives(shape)]
+    def __init__(self, shape: inspect.Type, on_change: Callable[[], None]) -> None:
+        self._shapes = _alternatives(shape)
         self._on_change = on_change
-        self.records = [each for each in self._shapes if isinstance(each, RECORDS) and not _is_array(each)]
-        self._is_leaf = not any(map(_has_records, self._shapes))
-        self._seen: type | None = None  # dict or list
-        self._within: dict[str | None, _Place] = {}  # by a field's name; None is any item
+        self._is_leaf = not _has_records(shape, set())
+        self._seen: inspect.Type | None = None
+        self._within: dict[object, _Place] = {}
         self._spellings: dict[str, str] = {}  # by a field's name
         self._ignored: dict[str, None] = {}
 
     def open(self, raw: Raw) -> Any:
         """As plain data that has only the wanted keys, each spelt as its field is."""
-        value = msgspec.json.decode(raw) if self._is_leaf else open_level(raw)
-        if self._is_leaf or not isinstance(value, dict | list):
-            return value
+        shape = None if self._is_leaf else self._shape_of(value := open_level(raw))
+        if shape is None:
+            return msgspec.json.decode(raw)
+        if len(self._shapes) > 1 and _tag_of(shape) is not None:  # each member of the union has its own keys
+            return self._inner(shape.cls, shape).open(raw)
         if self._seen is None:
-            self._seen = type(value)
+            self._seen = shape
             self._on_change()
-        if isinstance(value, list):
-            return [self._items().open(each) for each in value]
-        if not self.records:
-            return {key: self._items().open(each) for key, each in value.items()}
-        return dict(self._open_record(value))
+        if isinstance(shape, inspect.DictType):
+            return {key: self._inner(dict, shape.value_type).open(each) for key, each in value.items()}
+        if isinstance(shape, inspect.CollectionType):
+            return [self._inner(list, shape.item_type).open(each) for each in value]
+        if isinstance(value, dict):
+            return dict(self._open_record(shape, value))
+        positions = zip(value, [*_parts_of(shape), *[inspect.AnyType()] * len(value)], strict=False)
+        return [self._inner(at, part).open(each) for at, (each, part) in enumerate(positions)]
 
     def annotation(self) -> Any:
         """A type that decodes what has been seen here, and refuses what would need more than that."""
+        shape: Any = self._seen
         if self._is_leaf:
             return Any
-        if (
-            self._seen is None
-            or len(self.records) > 1
-            or any(getattr(each, "tag_field", None) for each in self.records)
-        ):
+        if isinstance(shape, inspect.DictType):
+            return dict[str, self._inner(dict, shape.value_type).annotation()] | None  # type: ignore[misc]
+        if isinstance(shape, inspect.CollectionType):
+            return list[self._inner(list, shape.item_type).annotation()] | None  # type: ignore[misc]
+        if not isinstance(shape, RECORDS) or _is_array(shape) or _tag_of(shape) is not None:
             return None
-        if self._seen is list or not self.records:
-            items = self._items().annotation()
-            return (list[items] if self._seen is list else dict[str, items]) | None  # type: ignore[valid-type]
+        names = [each.name for each in shape.fields]
+        if any(each.encode_name != each.name and each.encode_name in names for each in shape.fields):
+            return None  # `convert` would take one field for the other
         fields: list[Any] = []
-        for field in self.records[0].fields:
+        for field in shape.fields:
             if (key := self._spellings.get(field.encode_name)) is not None:
-                defaults = {"default": field.default, "default_factory": field.default_factory}
-                filling = msgspec.field(name=key, **defaults)
-                fields.append((field.name, self._member(field.encode_name).annotation(), filling))
+                member = self._inner(field.name, field.type).annotation()
+                fields.append(
+                    (field.name, member, msgspec.field(default=NODEFAULT if field.required else UNSET, name=key))
+                )
+        optional = [name for name, _, filling in fields if filling.default is UNSET]
         for number, key in enumerate(list(self._ignored)):
-            fields.append((f"_{number}", Raw, msgspec.field(default=None, name=key)))
-        return msgspec.defstruct("Seen", fields, kw_only=True, forbid_unknown_fields=True, gc=False) | None
+            fields.append((f"labelcache_ignores_{number}", Raw, msgspec.field(default=None, name=key)))
 
-    def _open_record(self, members: dict[str, Raw]) -> Iterator[tuple[str, Any]]:
-        names = {field.encode_name for record in self.records for field in record.fields}
-        by_squashed = {squashed(name): name for name in names}
-        for key, raw in members.items():
-            name = key if key in names else by_squashed.get(key.lower())
-            if name is not None and (name == key or name not in members):
+        def leave_out_what_is_absent(seen: Any) -> None:
+            for name in optional:
+                if getattr(seen, name) is UNSET:
+                    delattr(seen, name)
+
+        hook = {"__post_init__": leave_out_what_is_absent} if optional else {}
+        return (
+            msgspec.defstruct("Seen", fields, namespace=hook, kw_only=True, forbid_unknown_fields=True, gc=False) | None
+        )
+
+    def _shape_of(self, value: Any) -> Any:
+        """The member of a union that a value is of. None leaves it to `convert`."""
+        for shape in self._shapes if isinstance(value, dict | list) else ():
+            is_mapping = isinstance(shape, (*RECORDS, inspect.DictType, inspect.TypedDictType)) and not _is_array(shape)
+            if is_mapping == isinstance(value, dict) and (is_mapping or _parts_of(shape)):
+                if (tag := _tag_of(shape)) is None or len(self._shapes) == 1:
+                    return shape
+                written = value.get(shape.tag_field) if is_mapping else next(iter(value), None)  # type: ignore[attr-defined]
+                if written is None or msgspec.json.decode(written) == tag:
+                    return shape
+        return None
+
+    def _open_record(self, record: Any, members: dict[str, Raw]) -> Iterator[tuple[str, Any]]:
+        lowered = {key.lower(): key for key in members}
+        others = dict(members)
+        for field in record.fields:
+            name = field.encode_name
+            if (key := name if name in members else lowered.get(squashed(name))) in others:
                 if name not in self._spellings:
                     self._spellings[name] = key
                     self._on_change()
-                yield name, self._member(name).open(raw)
-            elif any(_is_strict(each) or getattr(each, "tag_field", None) == key for each in self.records):
+                yield name, self._inner(field.name, field.type).open(others.pop(key))
+        wanted = {squashed(field.encode_name) for field in record.fields}
+        for key, raw in others.items():
+            if _is_strict(record) or key == getattr(record, "tag_field", None):
                 yield key, msgspec.json.decode(raw)
-            elif name is None and key not in self._ignored and len(self._ignored) < _MOST_KEYS and _is_plain(key):
+            elif (
+                squashed(key) not in wanted
+                and key not in self._ignored
+                and _is_plain(key)
+                and len(self._ignored) < _MOST_KEYS
+            ):
                 self._ignored[key] = None
                 self._on_change()
 
-    def _member(self, name: str) -> _Place:
-        if name not in self._within:
-            shapes = [field.type for record in self.records for field in record.fields if field.encode_name == name]
-            self._within.setdefault(name, _Place(shapes, self._on_change))
-        return self._within[name]
-
-    def _items(self) -> _Place:
-        if None not in self._within:
-            self._within.setdefault(
-                None, _Place([item for each in self._shapes for item in _items_of(each)], self._on_change)
-            )
-        return self._within[None]
+    def _inner(self, name: object, shape: inspect.Type) -> _Place:
+        return self._within.get(name) or self._within.setdefault(name, _Place(shape, self._on_change))
 
 
 def _alternatives(shape: inspect.Type) -> list[inspect.Type]:
@@ -146,17 +172,28 @@ def _alternatives(shape: inspect.Type) -> list[inspect.Type]:
     )
 
 
-def _items_of(shape: inspect.Type) -> list[inspect.Type]:
+def _parts_of(shape: Any) -> list[inspect.Type]:
+    """The types that it holds, by position where they have one."""
     if isinstance(shape, inspect.CollectionType):
         return [shape.item_type]
     if isinstance(shape, inspect.TupleType):
         return list(shape.item_types)
-    return [shape.value_type] if isinstance(shape, inspect.DictType) else []
+    if isinstance(shape, inspect.DictType):
+        return [shape.value_type]
+    tag = [inspect.AnyType()] if _is_array(shape) and _tag_of(shape) is not None else []
+    return [*tag, *(field.type for field in getattr(shape, "fields", ()))]
 
 
-def _has_records(shape: inspect.Type) -> bool:
-    within = (each for item in _items_of(shape) for each in _alternatives(item))
-    return (isinstance(shape, RECORDS) and not _is_array(shape)) or any(map(_has_records, within))
+def _has_records(shape: inspect.Type, seen: set[int]) -> bool:
+    members = [each for each in _alternatives(shape) if id(each) not in seen]
+    seen.update(map(id, members))
+    return any(
+        isinstance(each, RECORDS) or any(_has_records(part, seen) for part in _parts_of(each)) for each in members
+    )
+
+
+def _tag_of(shape: inspect.Type) -> object:
+    return getattr(shape, "tag", None)
 
 
 def _is_array(record: inspect.Type) -> bool:

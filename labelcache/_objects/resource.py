@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar, cast
 
 import msgspec
 
-from labelcache._errors import ObjectError, ScopeError, quoted
+from labelcache._errors import ObjectError, ScopeError, is_interruption, quoted
 from labelcache._objects.decode import misfit, model_builder, record_decoder, section_names
 from labelcache._objects.frozen import FrozenDict, PartlyReadDict, Unreadable, freeze, refuse
 from labelcache._objects.paths import Steps, parse_path, walk
@@ -191,7 +191,9 @@ def as_record(resource: Resource, target: type[T]) -> T:
     decode = record_decoder(cast(Any, target)).decode
     try:
         return decode(resource._sections, resource._codec.unpack)  # type: ignore[no-any-return]
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+    except Exception as error:
+        if is_interruption(error.__cause__ or error):
+            raise
         refusal = misfit(resource.key, target, error)
     raise refusal
 

@@ -27,7 +27,7 @@ class _Decoded(Generic[T]):
 
     def __init__(self, target: type[T]) -> None:
         self.target = target
-        self._has_mappings = check_immutable(target)
+        self._needs_freezing = check_immutable(target)
         self._values: builtins.list[Any] = []  # by row
         self._rows = BitMap()  # a row is here only while its value is kept
 
@@ -58,7 +58,7 @@ class _Decoded(Generic[T]):
         values += [None] * (len(objects) - len(values))
         for row in rows:
             value = as_record(objects[row], self.target)
-            values[row] = frozen(value) if self._has_mappings else value
+            values[row] = frozen(value) if self._needs_freezing else value
             self._rows.add(row)
 
 
