@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+from msgspec import Struct
 
 import labelcache
 from labelcache import Selector, Store
@@ -70,7 +71,7 @@ def ways_out_of_with(code):
     }
 
 
-def at_every_line(scenario, error, parts=("_store", "_runtime/inbox.py")):
+def at_every_line(scenario, error, parts=("_store", "_runtime/inbox.py", "_runtime/unread.py")):
     for line in itertools.count():
         interrupter = Interrupter(line, error, parts)
         scenario(interrupter)
@@ -86,6 +87,14 @@ def budget(name, size, app="a", uid="1"):
     return manifest("policy/v1", "PodDisruptionBudget", name, "n", labels, spec=spec, metadata={"uid": uid})
 
 
+class Size(Struct, frozen=True):
+    size: int
+
+
+class Budget(Struct, frozen=True):
+    spec: Size
+
+
 class World:
     """A store with one of everything that is derived from its objects, beside a plain dict of what it should hold."""
 
@@ -97,6 +106,8 @@ class World:
         self.store.count("n>0", fields="metadata.name=p00")
         self.store.selecting(pod("p", "n"))
         self.view = self.store.view("app=a", sums={"size": "spec.size"})
+        self.typed = self.store.typed(Budget)
+        self.typed.list()
         self.inbox, self.replica = inbox_of(self.store, Query("app=a")), {}
 
     def check(self, *allowed):
@@ -107,6 +118,7 @@ class World:
         assert store.list() == everything and len(store) == len(held)
         assert store.list("app=a") == self.view.list() == store.selecting(pod("p", "n", {"app": "a"})) == in_a
         assert self.view.sum("size") == sum(each["spec"]["size"] for each in in_a)
+        assert [each.spec.size for each in self.typed.list()] == [each["spec"]["size"] for each in everything]
         assert store.list("n>1") == [each for each in everything if each["spec"]["size"] > 1]
         for each in everything:
             assert each in store.list(fields={"size": each["spec"]["size"], "metadata.name": each["metadata"]["name"]})

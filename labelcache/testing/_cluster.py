@@ -165,8 +165,7 @@ class Cluster(ABC):
 
     def settle(self, timeout: float = 30) -> Coroutine[Any, Any, None]:
         """Wait until every Cache on this cluster has applied every write so far. Await it in an event loop."""
-        if not _is_in_a_loop():
-            assert self._thread, "outside an event loop, use the cluster in `with`"
+        if self._thread and not _is_in_a_loop():
             self._thread.run(self._settle_within, timeout)
             return None  # type: ignore[return-value]
         return self._settle_from_a_loop(timeout)
