@@ -29,3 +29,32 @@ class Tasks:
 
     async def join(self) -> None:
         await asyncio.gather(*self._running, return_exceptions=True)
+
+
+class Meanwhile:
+    """One job at a time, beside the task that starts it. That task must end it, by `finish` or by `cancel`."""
+
+    def __init__(self) -> None:
+        self._task: asyncio.Task[None] | None = None
+
+    def start(self, job: Coroutine[Any, Any, None]) -> None:
+        self._task = asyncio.Task(job, name="labelcache")
+
+    async def finish(self) -> None:
+        error = await self._wait()
+        if isinstance(error, Exception):
+            raise error
+        if error:  # Ctrl-C, say, has already been raised from the event loop, and must not be a second time
+            raise RuntimeError("the job was interrupted")
+
+    async def cancel(self) -> None:
+        if self._task:
+            self._task.cancel()
+        await self._wait()
+
+    async def _wait(self) -> BaseException | None:
+        if self._task is None:
+            return None
+        await asyncio.wait([self._task])
+        task, self._task = self._task, None
+        return asyncio.CancelledError() if task.cancelled() else task.exception()

@@ -204,10 +204,11 @@ class Cache:
         selector: SelectorLike = "",
         fields: Fields = None,
         metadata_only: bool = False,
+        shard: tuple[int, int] | None = None,
         timeout: float | None = 60,
     ) -> Informer:
         """A synced informer for `resource`, named as for kubectl. Equal arguments share one watch."""
-        scope = requested_scope(namespace, selector, fields, metadata_only)
+        scope = requested_scope(namespace, selector, fields, metadata_only, shard)
         caller = self._background.run(self._factory.informer, resource, scope, timeout)
         return Informer(caller, self._background, self._factory.pacer)
 

@@ -13,7 +13,7 @@ import pytest
 from aiohttp import web
 from kubernetes_asyncio import client as k8s
 
-from labelcache._kube import listing
+from labelcache._kube import listing, pages
 from labelcache._kube.transport import LISTS_A_SECOND, LISTS_AT_ONCE, SPARE_CHANNELS
 from tests.support.objects import config_map, names, pod, read_access, secret
 from tests.support.real import LIMITED
@@ -364,6 +364,39 @@ async def test_memory_is_bounded_across_the_namespaces_of_an_informer(real):
         real.put_in_etcd({f"/registry/configmaps/{namespace}/c{number}": json.dumps(large).encode()})
     megabytes, count, _ = await in_a_process(LARGE_OBJECTS, real.kubeconfig(), *namespaces)
     assert count == 112 and megabytes < 64
+
+
+async def test_the_next_page_is_asked_for_while_one_is_packed(api, relay, new_cache, ns, metric, monkeypatch):
+    monkeypatch.setattr(listing, "PAGE_SIZE", 2)
+    for name in "abc":
+        await api.create(secret(name, ns))
+    pack_the_rest = pages.PageReader.rest
+
+    async def once_the_next_page_has_been_asked_for(reader):
+        await eventually(lambda: relay.requests("page"), 10)
+        async for resources in pack_the_rest(reader):
+            yield resources
+
+    monkeypatch.setattr(pages.PageReader, "rest", once_the_next_page_has_been_asked_for)
+    secrets = await new_cache(relay.url).informer("secrets", namespace=ns, timeout=9)
+    assert [each.name for each in secrets.list()] == ["a", "b", "c"] and not metric("errors_total")
+
+
+async def test_a_first_list_that_starts_again_leaves_nothing_of_the_first_try(api, relay, new_cache, ns, monkeypatch):
+    monkeypatch.setattr(listing, "PAGE_SIZE", 2)
+    made = [await api.create(secret(name, ns)) for name in "abcde"]
+
+    async def change_the_first_page(seen):
+        if seen.kind == "list" and relay.requests("page"):
+            await api.delete(made[0])
+            await api.delete(made[1])
+            await api.create(secret("b", ns))
+
+    relay.before_forwarding = change_the_first_page
+    relay.inject("page", status(410))
+    secrets = await new_cache(relay.url).informer("secrets", namespace=ns)
+    assert [each.to_dict() for each in secrets.list()] == await api.list(f"/api/v1/namespaces/{ns}/secrets")
+    assert len(secrets) == 4
 
 
 async def test_pages_shrink_for_large_objects(api, relay, new_cache, ns, monkeypatch):

@@ -174,6 +174,7 @@ def test_no_pattern_takes_exponential_time():
 
 def test_a_prefix_is_a_range_scan():
     store = Store(pod(f"p{number}", labels={"all": ""}) for number in range(1000))
+    assert store.count(expression("name", "Matches", "p*")) == 1000
     plan = store.explain(expression("name", "Matches", "p12*") & "all")
     assert [(step.action, step.posting_size) for step in plan.steps] == [("start", 11), ("intersect", 1000)]
 

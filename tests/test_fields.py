@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 from kubernetes_asyncio.client import V1ConfigMap, V1ObjectMeta
 
 from labelcache import ObjectError, Selector, SelectorError, Store
+from labelcache._selectors import fields as fields_module
 from labelcache._selectors.fields import ALL_FIELDS, KIND_FIELDS
 from tests.support.api import Api, ApiError
+from tests.support.model import check_index
 from tests.support.objects import config_map, manifest, names, node, pod, secret, service
 from tests.support.programs import minor_version
 
@@ -28,6 +30,7 @@ def store():
 
 
 def test_fields_are_planned_with_labels_and_follow_writes(store):
+    assert store.count(fields="spec.nodeName=n1") == 1
     assert [step.requirement for step in store.explain("app", fields="spec.nodeName=n1").steps] == [
         "@spec.nodeName=n1",
         "app",
@@ -36,6 +39,77 @@ def test_fields_are_planned_with_labels_and_follow_writes(store):
     store.delete("default/a1")
     assert names(store.list(fields={"spec.nodeName": "n1"})) == ["a2"]
     assert names(store.list(fields={"spec.nodeName": ["", "n1"], "spec.hostNetwork": False})) == ["a2", "b1"]
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The names of the objects in which a field has been looked for."""
+    found, find = [], fields_module.find_values
+    monkeypatch.setattr(fields_module, "find_values", lambda each, *path: found.append(each.name) or find(each, *path))
+    return found
+
+
+@pytest.mark.parametrize("narrowing", [{"fields": "spec.nodeName=n1"}, {"owner": "a", "fields": "metadata.name!=a2"}])
+def test_a_first_query_decodes_only_what_the_rest_of_it_leaves_and_only_once(store, decoded, narrowing):
+    for _ in range(2):
+        assert names(store.list("app=a", **narrowing)) == ["a1"]
+    with store.view("app=a", **narrowing) as view:
+        store.upsert(pod("other", nodeName="n1"))
+        assert names(view.list()) == ["a1"]
+    assert "a1" in decoded and "b1" not in decoded and len(decoded) == len(set(decoded))
+
+
+def test_counting_by_a_path_decodes_only_the_selection(store, decoded):
+    assert store.count_by("spec.nodeName", "app=a") == {"n1": 1, "n2": 1}
+    assert decoded == ["a1", "a2"]
+
+
+@pytest.mark.parametrize("others", [0, 30])
+def test_a_query_by_name_builds_no_index(others):
+    store = Store([pod("a", "n"), pod("a", "o"), pod("b", "n"), node("a"), *(pod(f"p{n}", "p") for n in range(others))])
+
+    def keys(*selector, **query):
+        return [each.key for each in store.list(*selector, **query) if each.namespace != "p"]
+
+    assert keys(fields="metadata.name=a") == ["a", "n/a", "o/a"]
+    assert keys(fields={"metadata.name": ["a", "b"]}, namespace="n") == ["n/a", "n/b"]
+    assert keys(fields="metadata.name!=a") == ["n/b"]
+    assert keys(fields="metadata.name=a,metadata.namespace!=n") == ["a", "o/a"]
+    assert (
+        keys(fields="metadata.name=n/a") == keys(fields="metadata.name=") == keys("x", fields="metadata.name=a") == []
+    )
+    with store.view(fields="metadata.name=b") as view:
+        store.upsert(pod("b", "o"))
+        assert len(view) == 2
+    assert not store._table._contents.derived
+
+
+@given(st.data())
+def test_fields_that_are_partly_read_give_what_a_scan_does(data):
+    """A dict is no field's value, so an object that has one there is in doubt."""
+    values, paths = st.sampled_from(["1", "2", {}]), ["nodeName", "schedulerName"]
+    pods = st.builds(
+        lambda name, app, *spec: pod(name, labels={"app": app}, **dict(zip(paths, spec, strict=True))),
+        *(st.sampled_from("abcd"), st.sampled_from("xy"), values, values),
+    )
+    clauses = st.lists(st.tuples(st.sampled_from(paths), st.booleans(), st.sampled_from("12")), min_size=1, max_size=2)
+    store, held = Store(), {}
+    for _ in range(4):
+        for obj in data.draw(st.lists(pods, max_size=3)):
+            held[obj["metadata"]["name"]] = obj
+            store.upsert(obj)
+        app, asked = data.draw(st.sampled_from(["x", "y", "x,y"])), data.draw(clauses)
+        possible = [
+            obj
+            for _, obj in sorted(held.items())
+            if obj["metadata"]["labels"]["app"] in app
+            and all(obj["spec"][path] == {} or (obj["spec"][path] == value) == wanted for path, wanted, value in asked)
+        ]
+        fields = ",".join(f"spec.{path}{'=' if wanted else '!='}{value}" for path, wanted, value in asked)
+        is_in_doubt = any(obj["spec"][path] == {} for obj in possible for path, *_ in asked)
+        with pytest.raises(ObjectError) if is_in_doubt else contextlib.nullcontext():
+            assert store.list(f"app in ({app})", fields=fields) == possible
+        check_index(store)
 
 
 def test_owner(store):

@@ -3,6 +3,7 @@
 import asyncio
 import dis
 import functools
+import gc
 import itertools
 import signal
 import sys
@@ -38,12 +39,14 @@ class Interrupter:
         self._prefixes = tuple(str(PACKAGE / part) for part in parts)
 
     def __enter__(self):
+        gc.disable()  # it would run earlier scenarios' finalizers, in which Python ignores an exception
         self._previous = sys.gettrace()
         sys.settrace(self._enter_function)
         return self
 
     def __exit__(self, kind, *_):
         sys.settrace(self._previous)
+        gc.enable()
         return kind is self._error
 
     def _enter_function(self, frame, *_):
@@ -104,6 +107,7 @@ class World:
         self.store = Store(objects)
         self.store.add_index("size", lambda each: each["spec"]["size"])
         self.store.count("n>0", fields="metadata.name=p00")
+        self.store.count(fields="metadata.name=p00,spec.nodeName=")
         self.store.selecting(pod("p", "n"))
         self.view = self.store.view("app=a", sums={"size": "spec.size"})
         self.typed = self.store.typed(Budget)
@@ -122,6 +126,7 @@ class World:
         assert store.list("n>1") == [each for each in everything if each["spec"]["size"] > 1]
         for each in everything:
             assert each in store.list(fields={"size": each["spec"]["size"], "metadata.name": each["metadata"]["name"]})
+        assert store.list("app=a", fields="spec.nodeName=") == in_a and store.list("app=a", owner="uid") == []
         for event in iter(self.inbox.take, None):  # none is lost, and none comes twice
             assert self.replica.pop(event.object.name, None) == event.old
             assert (event.old is None) == (event.type == "added")
@@ -141,6 +146,7 @@ class World:
 READS = {
     "re-ranks": lambda world: world.store.list(),
     "builds a field's index": lambda world: world.store.list(owner="uid"),
+    "reads more of a field": lambda world: world.store.list(fields="metadata.name!=p00,spec.nodeName="),
     "sorts a key's values": lambda world: world.store.list(
         Selector.from_expressions([{"key": "labels/n", "operator": "Matches", "values": ["1*"]}])
     ),

@@ -34,6 +34,7 @@ async def read(page, size, held, whole=True):
         patch.setattr(pages, "SLICE_BYTES", held)
         patch.setattr(pages, "MAX_OBJECT_BYTES", 100_000)
         slices = [each async for each in reader.read(Chunks(page, size))]
+        slices += [each async for each in reader.rest()]
     return [resource.to_dict() if whole else resource for each in slices for resource in each], reader.summary
 
 

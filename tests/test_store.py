@@ -175,3 +175,14 @@ def test_one_kind_does_not_replace_another():
 def test_a_change_from_1_to_true_is_a_change():
     store = Store([pod("p", x=1), pod("p", x=True)])
     assert store.list()[0]["spec"]["x"] is True
+
+
+@pytest.mark.xfail(sys.version_info >= (3, 14), reason="every dict is tracked")
+def test_the_garbage_collector_has_nothing_to_walk_for_an_object():
+    """Otherwise a large sync sets off full collections, each a pause for the whole program."""
+    gc.collect()
+    before = len(gc.get_objects())
+    store = Store(pod(f"p{number}", labels={"n": str(number)}) for number in range(1000))
+    gc.collect()
+    assert len(gc.get_objects()) - before < 100
+    assert store.get("default/p7").labels == {"n": "7"}

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 
 import msgspec
 
 from labelcache._errors import quoted
+from labelcache._kube.body import Body
 from labelcache._kube.channel import JSON, Channel
 from labelcache._kube.discovery import Served
 from labelcache._kube.faults import Fault, Overrun
@@ -33,6 +34,7 @@ class Collection:
     namespace: str | None
     labels: str
     fields: str
+    shard: str  # a server may ignore it, so the codec has to filter too
     codec: Codec
 
     @property
@@ -40,26 +42,19 @@ class Collection:
         return bool(self.labels or self.fields)
 
     def unfiltered(self, namespace: str | None, name: str, *, metadata_only: bool) -> Collection:
-        """The objects with this name, or with any, whatever their labels and fields."""
+        """The objects with this name, or with any, whatever their labels, fields and shard."""
         fields = format_fields([("metadata.name", (name,), False)]) if name else ""
-        return Collection(self.served, namespace or self.namespace, "", fields, Codec(metadata_only=metadata_only))
+        return Collection(self.served, namespace or self.namespace, "", fields, "", Codec(metadata_only=metadata_only))
 
     def pack(self, items: list[Sections]) -> list[Resource]:
         return self.codec.pack(items, self._stamp())
 
-    async def page(
-        self, channel: Channel, reader: PageReader, query: dict[str, str], patience: float
-    ) -> AsyncGenerator[list[Resource], None]:
-        """One page of a list, a slice at a time. Its summary is then in `reader`."""
+    def page(self, channel: Channel, query: dict[str, str], patience: float) -> AbstractAsyncContextManager[Body]:
+        """One page of a list, for a `PageReader`."""
         if "continue" not in query:
             self._log("probe" if query.get("limit") == "1" else "list", query)
         accept = _METADATA.format("List") if self.codec.metadata_only else JSON
-        async with (
-            channel.get(self._path(), self._selectors() | query, patience=patience, accept=accept) as body,
-            aclosing(reader.read(body)) as slices,
-        ):
-            async for resources in slices:
-                yield resources
+        return channel.get(self._path(), self._selectors() | query, patience=patience, accept=accept)
 
     async def probe(self, channel: Channel, patience: float) -> str:
         """The server's current resourceVersion. It has to ask etcd for that, which a watch does not."""
@@ -121,8 +116,9 @@ class Collection:
 
     async def _first_object(self, channel: Channel, patience: float) -> Summary:
         reader = PageReader(lambda _: [])
-        async for _ in replace(self, codec=Codec(metadata_only=True)).page(channel, reader, {"limit": "1"}, patience):
-            pass
+        async with replace(self, codec=Codec(metadata_only=True)).page(channel, {"limit": "1"}, patience) as body:
+            async for _ in reader.read(body):
+                pass
         return reader.summary
 
     def _log(self, verb: str, query: dict[str, str]) -> None:
@@ -134,7 +130,7 @@ class Collection:
         return collection_path(self.served.type, self.namespace)
 
     def _selectors(self) -> dict[str, str]:
-        return {"labelSelector": self.labels, "fieldSelector": self.fields}
+        return {"labelSelector": self.labels, "fieldSelector": self.fields, "shardSelector": self.shard}
 
     def _stamp(self) -> dict[str, bytes]:
         """Listed items of built-in kinds lack these."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +14,8 @@ from labelcache._kube.collection import Collection
 from labelcache._kube.faults import Fault
 from labelcache._kube.pages import PageReader, Summary
 from labelcache._kube.sink import Sink, Staging, apply_in_slices
+from labelcache._objects.resource import Resource
+from labelcache._tasks import Meanwhile
 
 PAGE_SIZE = 500
 PAGE_BYTES = 8 * 1024 * 1024  # what later pages aim at; the server has to hold a page too
@@ -44,19 +46,37 @@ class Listing:
     async def _pages(self, channel: Channel, first_query: dict[str, str]) -> tuple[Staging, Summary]:
         reader = PageReader(self.collection.pack, self.sink.large_page_turn)
         staging, limit = self.sink.stage(self.collection.namespace), PAGE_SIZE
+        packing = Meanwhile()  # one page is packed while the server makes the next
 
-        async def read(query: dict[str, str]) -> None:
-            async with aclosing(self.collection.page(channel, reader, query, self.patience)) as slices:
+        async def stage(slices: AsyncGenerator[list[Resource], None]) -> None:
+            async with aclosing(slices):
                 async for resources in slices:
                     await apply_in_slices(self.sink, [])  # comparing would hurry another namespace's relist
                     staging.add(resources)
                     self.sink.metrics.count("listed_objects", amount=len(resources))
 
-        await read(first_query)
-        while token := reader.summary.token:
-            fitting = reader.summary.objects * PAGE_BYTES // reader.summary.size or limit
-            limit = min(PAGE_SIZE, 4 * limit, max(fitting, _SMALLEST_PAGE))
-            await self._patiently(channel, partial(read, {"limit": str(limit), "continue": token}))
+        async def read(query: dict[str, str]) -> None:
+            async with self.collection.page(channel, query, self.patience) as body:
+                await packing.finish()
+                try:
+                    await stage(reader.read(body))
+                except Exception:
+                    reader.let_go()
+                    raise
+
+        try:
+            await read(first_query)
+            while token := reader.summary.token:
+                packing.start(stage(reader.rest()))
+                fitting = reader.summary.objects * PAGE_BYTES // reader.summary.size or limit
+                limit = min(PAGE_SIZE, 4 * limit, max(fitting, _SMALLEST_PAGE))
+                await self._patiently(channel, partial(read, {"limit": str(limit), "continue": token}))
+            await stage(reader.rest())
+        finally:
+            reader.let_go()
+            await packing.cancel()
+        while staging.find_some_deletions():
+            await asyncio.sleep(0)
         return staging, reader.summary
 
     async def _patiently(self, channel: Channel, read: Callable[[], Awaitable[None]]) -> None:

@@ -7,7 +7,6 @@ import io
 import json
 import re
 from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import AsyncExitStack, aclosing
 from typing import NamedTuple
 
 import msgspec
@@ -61,23 +60,20 @@ class PageReader:
     ) -> None:
         """Readers that share `large_turn` hold only one large page between them."""
         self._large_turn = large_turn or asyncio.Lock()
+        self._has_turn = False
+        self._rest: list[Sections] = []
         self.summary = Summary("", None, "", 0, 0)  # of the latest page that was read to its end
         self._pack = pack
         self._buffer = io.BytesIO()
 
     async def read(self, body: Body) -> AsyncGenerator[list[Resource], None]:
-        """A page's objects, a slice at a time."""
-        async with AsyncExitStack() as turn, aclosing(self._read(body, turn)) as slices:
-            async for resources in slices:
-                yield resources
-
-    async def _read(self, body: Body, turn: AsyncExitStack) -> AsyncGenerator[list[Resource], None]:
+        """Take in a page, and give those of its objects that there is no room to hold. `rest` gives the others."""
         buffer, self._buffer = self._buffer, io.BytesIO()  # after a failure, something may still point into it
         buffer.seek(0)
         objects, size, limit = 0, 0, MOST_HELD
         while chunk := await body.read():
-            if size <= _LARGE < size + len(chunk):
-                await turn.enter_async_context(self._large_turn)
+            if size + len(chunk) > _LARGE and not self._has_turn:
+                self._has_turn = await self._large_turn.acquire()
             size += buffer.write(chunk)
             if buffer.tell() > limit:
                 for resources in self._take_whole_objects(buffer):
@@ -98,16 +94,29 @@ class PageReader:
                 await asyncio.sleep(0)
             page = _page_by_hand(buffer)
         _check(page)
-        items = page.items or []
-        step = max(1, min(SLICE, len(items) * SLICE_BYTES // buffer.tell()))
+        self._rest = page.items or []
+        objects += len(self._rest)
+        self.summary = Summary(page.metadata.version, page.metadata.token, page.kind, objects, size)
+        if size <= _WORTH_KEEPING:
+            self._buffer = buffer
+
+    async def rest(self) -> AsyncGenerator[list[Resource], None]:
+        """The remaining objects of the page, a slice at a time. They have to be taken before the next is read."""
+        items, self._rest = self._rest, []
+        step = max(1, min(SLICE, self.summary.objects * SLICE_BYTES // self.summary.size))
         for start in range(0, len(items), step):
+            await asyncio.sleep(0)
             with parsing("a listed object"):
                 resources = self._pack(items[start : start + step])
             yield resources
-            await asyncio.sleep(0)
-        self.summary = Summary(page.metadata.version, page.metadata.token, page.kind, objects + len(items), size)
-        if size <= _WORTH_KEEPING:
-            self._buffer = buffer
+        self.let_go()
+
+    def let_go(self) -> None:
+        """Give up the page, so that another reader can have a large one."""
+        self._rest = []
+        if self._has_turn:
+            self._has_turn = False
+            self._large_turn.release()
 
     def _take_whole_objects(self, buffer: io.BytesIO) -> Iterator[list[Resource]]:
         """What is left in the buffer is the start of the same page, without those objects."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -25,6 +26,7 @@ _WORTH_COMPRESSING = 64
 # A batch lets go of the GIL only once, and a busy thread keeps it for 5 ms each time. Not every build has batches.
 _WORTH_A_BATCH = 16 if "multi_compress_to_buffer" in zstandard.backend_features else math.inf
 _DICTIONARY_BYTES = 32 * 1024
+_RECENT_LABEL_SETS = 512  # enough for a slice of objects to be packed and then indexed
 _FRAME_START = zstandard.FRAME_HEADER[0]  # no JSON text starts with this byte
 
 
@@ -67,8 +69,11 @@ def sections_of(obj: Any) -> Sections:
 class Codec:
     """One store's packing state. Its Resources refer to it, so they stay readable after the store is gone."""
 
-    def __init__(self, *, metadata_only: bool = False) -> None:
+    def __init__(self, *, metadata_only: bool = False, keeps: Callable[[str], bool] | None = None) -> None:
+        """An object whose uid `keeps` turns down is packed as a stub."""
         self.metadata_only = metadata_only
+        self.decode_labels = lru_cache(_RECENT_LABEL_SETS)(_decode_labels)
+        self._keeps = keeps
         self._label_sets: WeakValueDictionary[bytes, FrozenDict] = WeakValueDictionary()
         self._dictionaries: list[zstandard.ZstdCompressionDict] = []  # the first one to arrive stands
         # Two threads in one zstd context crash the interpreter, so a context is taken from here while it is in use.
@@ -81,9 +86,15 @@ class Codec:
         metadata_only = self.metadata_only  # a server may send whole objects all the same
         resources = []
         large: list[Any] = []
-        places = []
+        homes, names = [], []  # of the large sections
         for sections in objects:
-            packed = dict(stamp) if stamp else {}
+            packed: dict[str, bytes] = {}
+            resource = self._resource(sections, packed)
+            resources.append(resource)
+            if self._keeps and not self._keeps(resource.uid):
+                continue
+            if stamp:
+                packed |= stamp
             for name, section in sections.items():
                 if name in packed or (metadata_only and name != "metadata"):
                     continue
@@ -92,11 +103,17 @@ class Codec:
                 else:
                     packed[name] = b""  # keeps the sections in order
                     large.append(section)
-                    places.append((packed, name))
-            resources.append(self._resource(sections, packed))
-        for (packed, name), frame in zip(places, self._compress(large), strict=True):
+                    homes.append(packed)
+                    names.append(name)
+        for packed, name, frame in zip(homes, names, self._compress(large), strict=True):
             packed[name] = frame
         return resources
+
+    def shared_labels(self, text: bytes) -> FrozenDict:
+        labels = self._label_sets.get(text)
+        if labels is None:
+            labels = self._label_sets[text] = FrozenDict(self.decode_labels(text) or ())
+        return labels
 
     def unpack(self, packed: bytes) -> bytes:
         if packed[0] != _FRAME_START:
@@ -126,13 +143,11 @@ class Codec:
         key = f"{namespace}/{name}" if namespace else name
         if not name or "/" in name or (namespace and "/" in namespace):
             raise ObjectError(f"{quoted(key)}: a name cannot be empty, and a name or namespace cannot contain '/'")
-        text = bytes(metadata.labels)
-        labels = self._label_sets.get(text)
-        if labels is None:
-            try:
-                labels = self._label_sets[text] = FrozenDict(_decode_labels(text) or ())
-            except ValueError:
-                raise ObjectError(f"{quoted(key)}: {_what_is_wrong(text)}") from None
+        labels = bytes(metadata.labels)
+        try:
+            self.decode_labels(labels)
+        except ValueError:
+            raise ObjectError(f"{quoted(key)}: {_what_is_wrong(labels)}") from None
         return Resource(key, namespace, metadata.uid or "", metadata.resource_version or "", labels, packed, self)
 
     def _compress(self, sections: list[Any]) -> list[bytes]:

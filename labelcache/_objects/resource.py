@@ -29,6 +29,11 @@ class Unpacker(Protocol):
 
     def unpack(self, packed: bytes) -> bytes: ...
 
+    @property
+    def decode_labels(self) -> Callable[[bytes], Mapping[str, str] | None]: ...
+
+    def shared_labels(self, text: bytes) -> FrozenDict: ...
+
 
 class _MappingStruct(msgspec.StructMeta, ABCMeta):
     pass
@@ -36,13 +41,13 @@ class _MappingStruct(msgspec.StructMeta, ABCMeta):
 
 # A Struct, because the garbage collector can be told to skip it.
 class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, frozen=True, eq=False, gc=False):
-    """A Kubernetes object in wire format. The attributes are free; each `resource[section]` decodes that section."""
+    """A Kubernetes object in wire format. Each `resource[section]` decodes that section, and its attributes do not."""
 
     key: str
     namespace: str | None
     uid: str
     resource_version: str
-    labels: Mapping[str, str]
+    _labels: bytes | FrozenDict  # JSON until they are read, since the garbage collector has to walk each FrozenDict
     _sections: dict[str, bytes]
     _codec: Unpacker
 
@@ -52,6 +57,15 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
     def name(self) -> str:
         """Without the namespace, which `key` has."""
         return self.key.rpartition("/")[2]
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        """Read-only, and empty if there are none."""
+        labels = self._labels
+        if type(labels) is bytes:
+            labels = self._codec.shared_labels(labels)
+            msgspec.structs.force_setattr(self, "_labels", labels)
+        return labels  # type: ignore[return-value]
 
     @property
     def kind(self) -> str:
@@ -207,6 +221,23 @@ def check_sections(names: list[str]) -> None:
 
 def _not_cached(section: object) -> ScopeError:
     return ScopeError(f"{section!r} is not cached: the informer was started with metadata_only=True")
+
+
+def plain_labels(resource: Resource) -> Mapping[str, str]:
+    """For a passing look, which leaves nothing on the object. Do not change the result."""
+    labels = resource._labels
+    return resource._codec.decode_labels(labels) or {} if type(labels) is bytes else labels  # type: ignore[return-value]
+
+
+def have_same_labels(one: Resource, other: Resource) -> bool:
+    if type(one._labels) is type(other._labels) and one._labels == other._labels:
+        return True
+    return plain_labels(one) == plain_labels(other)
+
+
+def is_stub(resource: Resource) -> bool:
+    """A stub stands for an object of another shard. It has only a key, a uid and a version."""
+    return not resource._sections
 
 
 def is_metadata_only(resource: Resource) -> bool:

@@ -14,6 +14,7 @@ from labelcache._selectors.fields import Fields, fields_of, format_fields, parse
 from labelcache._selectors.parser import parse_labels
 from labelcache._selectors.requirement import NAMESPACE, placed
 from labelcache._selectors.selector import SelectorLike, selector_from, terms_of
+from labelcache._selectors.shard import Shard
 from labelcache._store.scope import Scope
 
 MAX_NAMESPACES = 1000
@@ -31,7 +32,7 @@ def policy_of(watch_timeout: float, max_staleness: float | None, relist_interval
 
 
 def requested_scope(
-    namespace: str | Iterable[str] | None, selector: SelectorLike, fields: Fields, metadata_only: bool
+    namespace: str | Iterable[str] | None, selector: SelectorLike, fields: Fields, metadata_only: bool, shard: object
 ) -> Scope:
     """It can be checked before the resource is known."""
     namespaces = _namespaces(namespace)
@@ -50,7 +51,8 @@ def requested_scope(
         raise SelectorError(
             f"the server cannot watch {quoted(text)}; start a wider informer, and use this selector in its reads"
         ) from None
-    return Scope(namespaces, text, format_fields(parse_fields(fields)), bool(metadata_only))
+    share = None if shard is None else Shard.of(shard)
+    return Scope(namespaces, text, format_fields(parse_fields(fields)), bool(metadata_only), share)
 
 
 def scope_within(resource: ResourceType, requested: Scope) -> Scope:

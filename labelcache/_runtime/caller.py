@@ -108,6 +108,7 @@ class Caller(Access):
         selectors = ",".join(filter(None, (scope.label_selector, scope.field_selector)))
         parts = [f"{self.shared.resource}{where if namespaces else ''}"]
         parts += [quoted(selectors, 200)] * bool(selectors) + ["metadata only"] * scope.metadata_only
+        parts += [str(scope.shard)] if scope.shard else []
         parts += ["closed" if self.closed else f"{self.table.sizes().objects:,} objects"]
         parts += ["stale"] * (not self.closed and now() > freshness.until)
         return f"<Informer for {', '.join(parts)}>"

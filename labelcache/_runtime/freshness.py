@@ -57,6 +57,10 @@ class Freshness:
     def progress(self, namespace: Namespace) -> Progress:
         return self._progress[namespace]
 
+    def has_listed(self, namespace: Namespace) -> bool:
+        """Until then, every read that depends on it raises."""
+        return self._progress[namespace].as_of > -math.inf
+
     def concerned(self, terms: Terms) -> Collection[Namespace]:
         """The reflectors that an answer depends on."""
         if self._namespaces is None or terms is EVERYTHING:

@@ -108,7 +108,7 @@ class Replay:
         was_inside = self._inside.get(state.key)
         if was_inside is None:
             was_inside = self._table.read(Contents.get, state.key) is not None
-        self._inside[state.key] = update is state and self._table.scope.selector.matches(state)
+        self._inside[state.key] = update is state and self._table.scope.selects(state)
         if was_inside or self._inside[state.key]:
             self._owed[state.key] = state.resource_version
         if update is not state:

@@ -66,7 +66,8 @@ class SharedInformer:
         self.disturbed = Wakeup()  # some waits may have to end: a caller has closed, say, or an index has failed
         self.stopped = False
         self.metrics = Metrics(options.registry, (options.name, str(served.type)), self._gauges)
-        self._codec = Codec(metadata_only=requested.metadata_only)
+        shard = requested.shard
+        self._codec = Codec(metadata_only=requested.metadata_only, keeps=shard.holds if shard else None)
         self._policy = replace(options.policy, is_cached_by_server=str(served.type) not in _NOT_CACHED_BY_SERVER)
         self._health = health
         self._started = now()
@@ -116,8 +117,9 @@ class SharedInformer:
         self.large_page_turn = asyncio.Lock()
         self._tasks = Tasks(link.tasks)
         scope, reflectors = self.table.scope, {}
+        selectors = scope.label_selector, scope.field_selector, scope.shard.selector if scope.shard else ""
         for namespace in self.freshness.concerned(EVERYTHING):
-            collection = Collection(self.served, namespace, scope.label_selector, scope.field_selector, self._codec)
+            collection = Collection(self.served, namespace, *selectors, self._codec)
             reflector = Reflector(collection, self, link.transport, link.discovery, self._policy, self._tasks)
             reflector.start(self.freshness.progress(namespace))
             reflectors[namespace] = reflector
@@ -146,7 +148,7 @@ class SharedInformer:
     # What follows is the reflectors' Sink.
 
     def stage(self, namespace: Namespace) -> Relist:
-        return Relist(self.table, namespace)
+        return Relist(self.table, namespace, is_first=not self.freshness.has_listed(namespace))
 
     def any_object(self, namespace: Namespace) -> Resource | None:
         return self.table.read(_any_object, namespace)

@@ -70,15 +70,12 @@ class WriteTracker:
     # What the reflectors report
 
     def note_updates(self, updates: list[Update], after_version: str) -> None:
-        for update in updates:
-            if type(update) is Deleted:
-                _remember(
-                    self._removals, update.final.uid, _Removal(update.final.namespace or "", after_version, now())
-                )
+        for final in [update.final for update in updates if type(update) is Deleted][-_REMEMBERED:]:
+            _remember(self._removals, final.uid, _Removal(final.namespace or "", after_version, now()))
         if after_version and not is_number(after_version):
             for state in map(state_in, updates):
                 _remember(self._opaque_versions, (state.key, state.resource_version), None)
-        if not updates:  # a bookmark
+        if not updates or not after_version:  # a bookmark, or a list
             self.wake_all()
         elif self._waiting:
             for update in updates:
@@ -207,10 +204,10 @@ class WriteTracker:
         scope = self._table.scope
         if not is_number(write.version) or (scope.namespaces and write.namespace not in scope.namespaces):
             return False
-        if not scope.filtered:
+        if not scope.filtered and not scope.shard:
             return True
         try:
-            return write.body is not None and scope.selector.matches(self._codec.pack([sections_of(write.body)])[0])
+            return write.body is not None and scope.selects(self._codec.pack([sections_of(write.body)])[0])
         except ObjectError:  # something in it cannot be encoded, so it is not sure
             return False
 

@@ -9,11 +9,30 @@ from pyroaring import BitMap
 
 from labelcache._errors import SelectorError, quoted
 from labelcache._objects.paths import parse_path
-from labelcache._objects.resource import Resource
+from labelcache._objects.resource import Resource, have_same_labels, plain_labels
 from labelcache._selectors.fields import values_of
-from labelcache._selectors.requirement import NAMESPACE, Counted, Custom, Field, Joint, Key, Terms, keys_beyond_labels
+from labelcache._selectors.requirement import (
+    NAME,
+    NAMESPACE,
+    Counted,
+    Custom,
+    Field,
+    Joint,
+    Key,
+    Term,
+    Terms,
+    keys_beyond_labels,
+)
 from labelcache._store import planner
-from labelcache._store.derived import CustomIndex, DerivedColumn, Extractor, Recipe, check_index_name, extractor
+from labelcache._store.derived import (
+    CustomIndex,
+    DerivedColumn,
+    Extractor,
+    Failures,
+    Recipe,
+    check_index_name,
+    extractor,
+)
 from labelcache._store.index import Column, Index
 from labelcache._store.order import Order
 from labelcache._store.reverse import Report, SelectorIndex
@@ -26,7 +45,7 @@ class Contents:
     """A table lends this to one function at a time, and is alone in changing which objects it has.
 
     `objects` and `custom` are the truth, and `rebuilt()` makes all the rest from them. What a read adds (a column,
-    ranks, an answer) is finished before it is put in place, so an interrupted read harms nothing.
+    ranks, an answer) is finished before it is put in place, or mends itself, so an interrupted read harms nothing.
     """
 
     def __init__(
@@ -37,7 +56,7 @@ class Contents:
         self.rows = {resource.key: row for row, resource in enumerate(objects) if resource is not None}
         self.index = Index()
         for row in self.rows.values():
-            self.index.add(row, objects[row].namespace, objects[row].labels)
+            self.index.add(row, objects[row].namespace, plain_labels(objects[row]))
         self.derived: dict[Key, DerivedColumn] = {}
         self.custom: dict[str, CustomIndex] = {}
         self.answers: dict[Hashable, list[Resource]] = {}  # small recent ones, good until the next change
@@ -82,19 +101,36 @@ class Contents:
         return found
 
     def column(self, key: Key) -> Column | None:
-        """A derived column is built on first use, in O(n)."""
+        """A derived column is made on first use, with every row unread."""
         if type(key) is str:
             return self.index.columns.get(key)
         if key == NAMESPACE:
             return self.index.namespaces
         if key not in self.derived:
-            self._build(key, self._recipe_for(key))
+            self.derived[key] = DerivedColumn(self._recipe_for(key), self.index.rows.copy())
             self._drop_spare_columns()
         return self.derived[key]
 
+    def has_unread(self, key: Key) -> bool:
+        column = self.column(key)
+        return isinstance(column, DerivedColumn) and bool(column.unread)
+
+    def fill(self, key: Key, rows: BitMap) -> None:
+        """Make a key's column right for these rows. It decodes each that has not been read before."""
+        if isinstance(column := self.column(key), DerivedColumn):
+            column.fill(rows, self.objects)
+
+    def named(self, names: Collection[str], namespaces: Collection[str], among: BitMap) -> BitMap:
+        """Those of some rows whose objects have one of the names. The rows are all in these namespaces."""
+        if len(among) <= len(names) * len(namespaces):
+            return BitMap([row for row in among if self.objects[row].name in names])
+        bare = [name for name in names if "/" not in name]
+        keys = [f"{namespace}/{name}" if namespace else name for namespace in namespaces for name in bare]
+        return among & BitMap([self.rows[key] for key in keys if key in self.rows])
+
     def check(self, terms: Terms) -> None:
         """Raise if a standing query cannot be answered."""
-        for key in keys_beyond_labels(terms):
+        for key in keys_beyond_labels(terms) - {NAME}:
             self.column(key)
         self.check_failures(terms)
 
@@ -105,23 +141,37 @@ class Contents:
                 break
         else:
             return
-        failures = {key: each.failures for key, each in self.derived.items() if each.failures}
-        if not (keys := keys_beyond_labels(terms) & failures.keys()):
+        if not self._failures_in(terms):
             return
+        for term in terms:  # an object that one column has failed on may not have been read for the others
+            self._fill_all(term)
+        failures = self._failures_in(terms)
+        keys = failures.keys()
         certain, doubts = BitMap(), dict.fromkeys(keys, BitMap())
         for term in terms:
             unsure = [each for each in term if each.key in keys]
             possible = planner.select_term(self, tuple(each for each in term if each.key not in keys))
             for each in unsure:
-                possible = possible & (planner.select_term(self, (each,)) | failures[each.key].rows)
+                possible = planner.select_term(self, (each,), among=possible) | (possible & failures[each.key].rows)
             for each in unsure:
                 doubts[each.key] = doubts[each.key] | possible
             certain |= possible.difference(*(failures[each.key].rows for each in unsure), BitMap())
         for key, rows in doubts.items():
             failures[key].check(rows - certain)
 
+    def _failures_in(self, terms: Terms) -> dict[Key, Failures]:
+        keys = keys_beyond_labels(terms)
+        return {key: each.failures for key, each in self.derived.items() if each.failures and key in keys}
+
+    def _fill_all(self, term: Term) -> None:
+        rows = planner.select_term(self, tuple(each for each in term if each.key not in self.derived))
+        for key in self.derived.keys() & {each.key for each in term}:
+            self.fill(key, rows)
+
     def values(self, row: int, key: Key) -> Collection[str]:
         if column := self.derived.get(key):
+            if row in column.unread:
+                column.fill(BitMap((row,)), self.objects)
             return column.by_row.get(row, ())
         return () if isinstance(key, Custom) else values_of(key, self.objects[row])
 
@@ -147,21 +197,21 @@ class Contents:
             self.objects.append(new)
         self.rows[new.key] = row
         self._order.add(row, new)
-        self.index.add(row, new.namespace, new.labels)
+        self.index.add(row, new.namespace, plain_labels(new))
         self._derive(row, None, new)
 
     def replace(self, row: int, old: Resource, new: Resource) -> bool:
         """Returns whether anything that a query can test has changed."""
         self.objects[row] = new
         self._order.replace(row, new)
-        relabelled = old.labels is not new.labels
+        relabelled = not have_same_labels(old, new)
         if relabelled:
-            self.index.relabel(row, old.labels, new.labels)
+            self.index.relabel(row, plain_labels(old), plain_labels(new))
         return self._derive(row, old, new) or relabelled
 
     def remove(self, row: int, old: Resource) -> None:
         self.answers.clear()
-        self.index.remove(row, old.namespace, old.labels)
+        self.index.remove(row, old.namespace, plain_labels(old))
         for column in self.derived.values():
             column.drop(row)
         for selectors in self._selectors.values():
@@ -221,9 +271,8 @@ class Contents:
         return Recipe(f"reading {key}", partial(values_of, key), section)
 
     def _build(self, key: Key, recipe: Recipe) -> None:
-        column = DerivedColumn(recipe)
-        for row in self.index.rows:
-            column.put(row, self.objects[row])
+        column = DerivedColumn(recipe, self.index.rows.copy())
+        column.fill(self.index.rows, self.objects)
         self.derived[key] = column
 
     def _drop_spare_columns(self) -> None:

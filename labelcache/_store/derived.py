@@ -64,31 +64,45 @@ class Recipe(NamedTuple):
 
 
 class DerivedColumn(Column):
-    """Remembers each row's values, so that removing a row never depends on the function giving them again."""
+    """Remembers each row's values, so that removing a row never depends on the function giving them again.
 
-    __slots__ = ("by_row", "failures", "recipe")
+    Rows may be left `unread` until a query needs them. Those must be filled before the postings are believed.
+    """
 
-    def __init__(self, recipe: Recipe) -> None:
+    __slots__ = ("_is_torn", "by_row", "failures", "recipe", "unread")
+
+    def __init__(self, recipe: Recipe, unread: BitMap) -> None:
         super().__init__()
         self.recipe = recipe
         self.by_row: dict[int, tuple[str, ...]] = {}
         self.failures = Failures(recipe.what)
+        self.unread = unread
+        self._is_torn = False  # set while `fill` changes the postings, and left set if that is cut short
 
-    def put(self, row: int, resource: Resource, old: Resource | None = None) -> bool:
+    def fill(self, rows: BitMap, objects: list[Resource]) -> None:
+        """It runs within reads, which nothing mends, so it can be interrupted anywhere and then repeated."""
+        self._mend()
+        if rows.intersect(self.unread):
+            wanted = rows & self.unread
+            self._is_torn = True
+            for row in wanted:
+                if (values := self._values_of(row, objects[row])) is not None:
+                    self.set(row, values)
+            self._is_torn = False
+            self.unread -= wanted
+
+    def put(self, row: int, resource: Resource, old: Resource | None) -> bool:
         """Returns whether the row's values changed."""
-        _, extract, section = self.recipe
+        if self.unread and (old is None or row in self.unread):
+            self.drop(row)
+            self.unread.add(row)
+            return False
+        section = self.recipe.section
         if old is not None and section and packed_section(old, section) == packed_section(resource, section):
             return False
-        try:
-            values = as_strings(extract(resource))
-        except BaseException as error:
-            # Its last values stay, so that a stream or a view which has it still hears how it ends.
-            self.failures.record(row, resource, error)
-            return False
-        self.failures.forget(row)
-        if len(values) > 1:
-            values = tuple(dict.fromkeys(values))
-        if values == self.by_row.get(row):
+        values = self._values_of(row, resource)
+        # On a failure its last values stay, so that a stream or a view which has it still hears how it ends.
+        if values is None or values == self.by_row.get(row):
             return False
         self.drop(row)
         self.set(row, values)
@@ -100,9 +114,27 @@ class DerivedColumn(Column):
             self.add(value, row)
 
     def drop(self, row: int) -> None:
+        self._mend()
+        self.unread.discard(row)
         self.failures.forget(row)
         for value in self.by_row.pop(row, ()):
             self.remove(value, row)
+
+    def _values_of(self, row: int, resource: Resource) -> tuple[str, ...] | None:
+        try:
+            values = as_strings(self.recipe.extract(resource))
+        except BaseException as error:
+            self.failures.record(row, resource, error)
+            return None
+        self.failures.forget(row)
+        return tuple(dict.fromkeys(values)) if len(values) > 1 else values
+
+    def _mend(self) -> None:
+        if self._is_torn:
+            super().__init__()
+            for row, values in self.by_row.items():
+                self.set(row, values)
+            self._is_torn = False
 
 
 class CustomIndex(NamedTuple):

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Protocol
 
 from pyroaring import BitMap
 
-from labelcache._selectors.requirement import Key, Range, Requirement, Term, Terms
+from labelcache._selectors.requirement import NAME, Key, Range, Requirement, Term, Terms, namespaces_within
 from labelcache._store.index import Column, Index
 
 _SIZE = itemgetter(0)
@@ -29,6 +29,12 @@ class Source(Protocol):
     def derived(self) -> Collection[Key]: ...
 
     def column(self, key: Key) -> Column | None: ...
+
+    def has_unread(self, key: Key) -> bool: ...
+
+    def fill(self, key: Key, rows: BitMap) -> None: ...
+
+    def named(self, names: Collection[str], namespaces: Collection[str], among: BitMap) -> BitMap: ...
 
     def check_failures(self, terms: Terms) -> None: ...
 
@@ -84,17 +90,54 @@ def select(source: Source, terms: Terms, record: _Record | None = None) -> BitMa
     return rows
 
 
-def select_term(source: Source, term: Term, record: _Record | None = None) -> BitMap:
+def select_term(source: Source, term: Term, record: _Record | None = None, among: BitMap | None = None) -> BitMap:
     """A row that a derived column has failed on counts as having the values that it last had."""
-    positives, negatives = _size(source, term)
-    if positives:
+    for each in term:
+        if type(each.key) is not str and _is_unindexed(source, each):
+            return _select_in_stages(source, term, record, among)
+    return _select_indexed(source, term, record, among)
+
+
+def _is_by_name(requirement: Requirement) -> bool:
+    return requirement.key == NAME and isinstance(requirement.values, frozenset)
+
+
+def _is_unindexed(source: Source, requirement: Requirement) -> bool:
+    return _is_by_name(requirement) or source.has_unread(requirement.key)
+
+
+def _select_in_stages(source: Source, term: Term, record: _Record | None, among: BitMap | None) -> BitMap:
+    """What is indexed goes first, so that only the objects that are left have to be decoded. Names are in the keys."""
+    stages: tuple[list[Requirement], ...] = [], [], []
+    for each in term:
+        stages[1 if _is_by_name(each) else 2 if source.has_unread(each.key) else 0].append(each)
+    indexed, by_name, unread = stages
+    rows = _select_indexed(source, tuple(indexed), record, among)
+    namespaces = namespaces_within((term,), source.index.namespaces.postings) if by_name else ()
+    for each in by_name:
+        assert isinstance(each.values, frozenset)
+        named = source.named(each.values, namespaces, rows)
+        rows = rows - named if each.negated else named
+        if record:
+            record("subtract" if each.negated else "intersect", each, len(named), len(rows))
+    for each in sorted(unread, key=attrgetter("negated")):
+        source.fill(each.key, rows)
+        rows = _select_indexed(source, (each,), record, rows)
+    return rows
+
+
+def _select_indexed(source: Source, term: Term, record: _Record | None, among: BitMap | None) -> BitMap:
+    positives, negatives = _size(source, term, math.inf if among is None else len(among))
+    if among is not None:
+        rows = among
+    elif positives:
         size, first, postings = positives.pop(0)
         assert postings is not None
         rows = _union(postings)
     else:
         rows = source.index.rows
         size = len(rows)
-    if record:
+    if record and among is None:
         record("start", first if len(term) > len(negatives) else "every object", size, len(rows))
     for size, requirement, postings in positives + negatives:
         if not rows:
@@ -114,7 +157,7 @@ def select_term(source: Source, term: Term, record: _Record | None = None) -> Bi
     return rows
 
 
-def _size(source: Source, term: Term) -> tuple[list[_Sized], list[_Sized]]:
+def _size(source: Source, term: Term, most_rows: float) -> tuple[list[_Sized], list[_Sized]]:
     """The positive requirements, smallest first, and the negative ones."""
     positives: list[_Sized] = []
     negatives: list[_Sized] = []
@@ -135,7 +178,7 @@ def _size(source: Source, term: Term) -> tuple[list[_Sized], list[_Sized]]:
     positives.sort(key=_SIZE)
     if not patterns:
         return positives, negatives
-    smallest = positives[0][0] if positives else math.inf
+    smallest = min(positives[0][0], most_rows) if positives else most_rows
     for count, candidates, requirement, column, pattern in sorted(patterns, key=_SIZE):
         sized = negatives if requirement.negated else positives
         if count > smallest:

@@ -279,6 +279,7 @@ def count_by(written: str, contents: Contents, query: Query) -> dict[str, int]:
     if column is None:
         return {}
     if isinstance(column, DerivedColumn):
+        contents.fill(key, rows)
         column.failures.check(rows)
     rows = rows & column.present
     if len(rows) >= 4 * len(column.postings):

@@ -4,26 +4,43 @@ from __future__ import annotations
 
 from pyroaring import BitMap
 
-from labelcache._objects.resource import Deleted, Resource, Update
+from labelcache._objects.resource import Deleted, Resource, Update, is_stub
 from labelcache._store.contents import Contents
 from labelcache._store.table import Table
+
+_DELETIONS_AT_ONCE = 5000
 
 
 class Relist:
     """Its `differences` are right for every object that nothing else has written since the first `add`."""
 
-    def __init__(self, table: Table, namespace: str | None) -> None:
+    def __init__(self, table: Table, namespace: str | None, *, is_first: bool = False) -> None:
+        """Nobody can read what a first list covers, so its objects are applied while the rest are on their way."""
         self._table = table
         self._namespace = namespace
+        self._is_first = is_first
         self._seen = BitMap()
         self._changed: list[Update] = []
+        self._deleted: list[Update] = []
 
     def add(self, resources: list[Resource]) -> None:
+        if self._table.scope.shard:
+            resources = [each for each in resources if not is_stub(each)]
+        if self._is_first:
+            self._table.apply(resources)
         self._table.read(self._compare, resources)
 
+    def find_some_deletions(self) -> bool:
+        """After the last `add`. Returns whether there may be more."""
+        return self._table.read(self._find_deletions, _DELETIONS_AT_ONCE)
+
     def differences(self) -> list[Update]:
-        """The batch that makes the table equal to the list."""
-        return self._table.read(self._deletions, None) + self._changed
+        """The batch that makes the table equal to the list. It is handed over, so that each can be freed in turn."""
+        while self.find_some_deletions():
+            pass
+        batch, self._changed = self._changed, []
+        batch[:0], self._deleted = self._deleted, []
+        return batch
 
     def _compare(self, contents: Contents, resources: list[Resource]) -> None:
         rows, objects = contents.rows, contents.objects
@@ -31,10 +48,15 @@ class Relist:
             row = rows.get(resource.key)
             if row is not None:
                 self._seen.add(row)
-                if objects[row] == resource:  # by content: a CRD's new default changes no version
+                # By content: a CRD's new default changes no version.
+                if objects[row] is resource or objects[row] == resource:
                     continue
             self._changed.append(resource)
 
-    def _deletions(self, contents: Contents, _: None) -> list[Update]:
+    def _find_deletions(self, contents: Contents, limit: int) -> bool:
         certain = not contents.scope.filtered
-        return [Deleted(contents.objects[row], certain) for row in contents.rows_in(self._namespace) - self._seen]
+        missing = contents.rows_in(self._namespace) - self._seen
+        rows = missing[:limit] if len(missing) > limit else missing
+        self._deleted += [Deleted(contents.objects[row], certain) for row in rows]
+        self._seen |= rows
+        return len(missing) > limit

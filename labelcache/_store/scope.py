@@ -8,10 +8,11 @@ from functools import cached_property
 
 from labelcache._errors import ScopeError, quoted
 from labelcache._objects.paths import parse_path
-from labelcache._objects.resource import METADATA_SECTIONS
+from labelcache._objects.resource import METADATA_SECTIONS, Resource
 from labelcache._selectors.fields import ALL_FIELDS, parse_fields
 from labelcache._selectors.requirement import NAMESPACE, Field, Terms, one_of
 from labelcache._selectors.selector import Selector, selector_from
+from labelcache._selectors.shard import Shard
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Scope:
     label_selector: str = ""  # these two are in the server's syntax
     field_selector: str = ""
     metadata_only: bool = False
+    shard: Shard | None = None
 
     # What the objects are:
     resource: str = field(default="the store", compare=False)
@@ -31,6 +33,7 @@ class Scope:
 
     @property
     def filtered(self) -> bool:
+        """Whether a change can take an object out of it. None can change an object's shard."""
         return bool(self.label_selector or self.field_selector)
 
     @cached_property
@@ -41,6 +44,10 @@ class Scope:
             for name, values, negated in parse_fields(self.field_selector)
         )
         return selector_from((term,)) & self.label_selector
+
+    def selects(self, resource: Resource) -> bool:
+        """Whether an object in one of its namespaces belongs in it."""
+        return (self.shard is None or self.shard.holds(resource.uid)) and self.selector.matches(resource)
 
     def check_path(self, path: str) -> None:
         if parse_path(path)[0] not in METADATA_SECTIONS and self.metadata_only:

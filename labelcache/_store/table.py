@@ -6,13 +6,13 @@ import logging
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from labelcache._errors import LabelCacheError, quoted
-from labelcache._objects.resource import Deleted, Resource, Update
+from labelcache._objects.resource import Deleted, Resource, Update, is_stub, plain_labels
 from labelcache._selectors.requirement import Key, Terms
 from labelcache._store.contents import Contents
 from labelcache._store.derived import Extractor
@@ -95,7 +95,7 @@ class Table:
                 return None
             return self.read(answer, request)
 
-    def apply(self, updates: list[Update], limit: int = -1) -> bool:
+    def apply(self, updates: Sequence[Update], limit: int = -1) -> bool:
         """Take on a batch, and settle up to `limit` updates. Returns whether some are left for another call."""
         with self._lock:
             self._pending.extend(updates)
@@ -186,9 +186,10 @@ class Table:
         contents = self._contents
         if isinstance(update, Deleted):
             if (row := contents.rows.get(update.final.key)) is not None:
-                self._remove(row, update)
+                self._remove(row, Deleted(contents.objects[row]) if is_stub(update.final) else update)
         elif (row := contents.rows.get(update.key)) is None:
-            self._insert(contents.free_row(), update)
+            if not is_stub(update):
+                self._insert(contents.free_row(), update)
         elif (old := contents.objects[row]).uid != update.uid:  # deleted, and made again under its name
             self._pending.appendleft(Deleted(old))
             return False
@@ -223,7 +224,9 @@ class Table:
             subscriber.notify(row, old, None, deleted)
 
     def _subscribers(self, row: int, resource: Resource) -> Collection[Subscriber]:
-        return self._router.match(resource.labels, partial(self._contents.values, row)) if self._subscriptions else ()
+        if not self._subscriptions:
+            return ()
+        return self._router.match(plain_labels(resource), partial(self._contents.values, row))
 
     def _subscribe(self, subscriber: Subscriber, owner: object) -> None:
         terms = subscriber.start(self._contents)

@@ -15,6 +15,7 @@ from labelcache.testing._state import Json, Refusal, State, not_modelled
 
 _KNOWN_PARAMETERS = {
     *("labelSelector", "fieldSelector", "limit", "continue", "watch", "resourceVersion", "allowWatchBookmarks"),
+    "shardSelector",  # which it ignores, as a server without the feature does
     *("timeoutSeconds", "timeout", "pretty", "fieldManager", "gracePeriodSeconds", "propagationPolicy"),
 }
 

@@ -120,7 +120,9 @@ class Desk:
         return Found(objects, envelope, is_custom)
 
     def _informers(self) -> list[SharedInformer]:
-        return [] if self._factory.process.is_parent else self._factory.shared
+        """A shard never has all that the server would list."""
+        factory = self._factory
+        return [] if factory.process.is_parent else [each for each in factory.shared if not each.table.scope.shard]
 
 
 def _terms_if_covered(contents: Contents, query: Query) -> Terms | None:
