@@ -87,7 +87,8 @@ def budget(name, size, app="a", uid="1"):
     """An object with labels, a number and a selector of its own."""
     spec = {"size": size, "selector": {"matchLabels": {"app": app}}}
     labels = {"app": app, "n": str(size)}
-    return manifest("policy/v1", "PodDisruptionBudget", name, "n", labels, spec=spec, metadata={"uid": uid})
+    metadata = {"uid": uid, "ownerReferences": [{"uid": "uid"}, {"uid": name}]}
+    return manifest("policy/v1", "PodDisruptionBudget", name, "n", labels, spec=spec, metadata=metadata)
 
 
 class Size(Struct, frozen=True):
@@ -107,7 +108,7 @@ class World:
         self.store = Store(objects)
         self.store.add_index("size", lambda each: each["spec"]["size"])
         self.store.count("n>0", fields="metadata.name=p00")
-        self.store.count(fields="metadata.name=p00,spec.nodeName=")
+        self.store.count(fields="metadata.name=p00", owner="uid")
         self.store.selecting(pod("p", "n"))
         self.view = self.store.view("app=a", sums={"size": "spec.size"})
         self.typed = self.store.typed(Budget)
@@ -126,7 +127,7 @@ class World:
         assert store.list("n>1") == [each for each in everything if each["spec"]["size"] > 1]
         for each in everything:
             assert each in store.list(fields={"size": each["spec"]["size"], "metadata.name": each["metadata"]["name"]})
-        assert store.list("app=a", fields="spec.nodeName=") == in_a and store.list("app=a", owner="uid") == []
+        assert store.list("app=a", owner="uid") == in_a
         for event in iter(self.inbox.take, None):  # none is lost, and none comes twice
             assert self.replica.pop(event.object.name, None) == event.old
             assert (event.old is None) == (event.type == "added")
@@ -145,8 +146,8 @@ class World:
 
 READS = {
     "re-ranks": lambda world: world.store.list(),
-    "builds a field's index": lambda world: world.store.list(owner="uid"),
-    "reads more of a field": lambda world: world.store.list(fields="metadata.name!=p00,spec.nodeName="),
+    "builds a field's index": lambda world: world.store.count_by("spec.size"),
+    "reads more of a field": lambda world: world.store.list(owner="uid"),
     "sorts a key's values": lambda world: world.store.list(
         Selector.from_expressions([{"key": "labels/n", "operator": "Matches", "values": ["1*"]}])
     ),
