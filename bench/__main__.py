@@ -8,7 +8,20 @@ import sys
 
 from bench.measure import Report
 
-SUITES = ["reading", "queries", "ingest", "live", "adoption", "jobs", "interfaces", "cost", "peers", "scale"]
+SUITES = [
+    "reading",
+    "queries",
+    "ingest",
+    "live",
+    "adoption",
+    "jobs",
+    "interfaces",
+    "calls",
+    "shards",
+    "cost",
+    "peers",
+    "scale",
+]
 
 parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: all)")

@@ -5,6 +5,7 @@ import itertools
 
 from bench.datasets import dataset
 from bench.measure import duration, resident
+from bench.peers import measurements
 from bench.peers.driver import Peer
 from bench.replay import Replay
 from labelcache import Store
@@ -25,20 +26,25 @@ def sync(report):
     return [
         ["Sync of 50,000 pods: CPU, against orjson dicts", f"{share}; {per_pod}"],
         ["... resident memory a pod", memory],
-        ["... longest hold on the loop", report.check("sync stall", ours["stall"] * 1000, at_most=50, unit=" ms")],
+        ["... longest hold on the loop", report.check("sync stall", ours["stall"] * 1000, at_most=20, unit=" ms")],
     ]
 
 
 def relist(report):
-    with Replay(dataset("pods", 100_000, shuffled=True)) as server, Peer("labelcache", server.kubeconfig) as peer:
+    data = dataset("pods", 100_000, shuffled=True)
+    with Replay(data) as server, Peer("labelcache", server.kubeconfig) as peer:
         steady = peer.sync()["memory"]
-        peer.ask("begin")
-        server.control("expire")
-        cost = peer.ask("relist")
-    stall = report.check("relist stall", cost["stall"] * 1000, at_most=50, unit=" ms")
+        cost = measurements.relist(server, peer)
+        list(measurements.bursts(server, peer, data, 10_000))
+        differing = measurements.relist(server, peer, keeping=75_000)
+    stalls = [
+        report.check(f"relist stall, {what}", each["stall"] * 1000, at_most=20, unit=" ms")
+        for what, each in (("unchanged", cost), ("changed", differing))
+    ]
     return [
-        ["Relist of 100,000 unchanged pods: longest hold on the loop", stall],
+        ["Relist of 100,000 unchanged pods: longest hold on the loop", stalls[0]],
         ["... peak over steady memory", report.check("relist memory", cost["peak"] / steady, at_most=1.5)],
+        ["The same hold, when 25,000 have gone and 14,000 have changed", stalls[1]],
     ]
 
 

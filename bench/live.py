@@ -75,6 +75,18 @@ def fields_and_owners(report, data):
         return pod
 
     store, rows = Store(map(mirrored, data)), []
+    pod = store.list("env=prod,tier=backend,team=team-7")[0]
+    for what, query in (
+        ("field", {"fields": {"spec.nodeName": pod.labels["node"]}}),
+        ("owner", {"owner": pod.labels["owner"]}),
+    ):
+        first = typical([partial(store.list, "env=prod,tier=backend,team=team-7", **query)])
+        cell = report.check(f"first query by {what}", first * 1000, at_most=10, unit=" ms")
+        rows.append([f"First query by {what}, within a conjunction of labels", cell])
+    first = typical([partial(store.list, fields={"metadata.name": pod.name})])
+    rows.append(
+        ["First query by name alone", report.check("first query by name", first * 1000, at_most=10, unit=" ms")]
+    )
     for what, values, by_field, label in (
         ("`spec.nodeName`", nodes, lambda value: {"fields": f"spec.nodeName={value}"}, "node"),
         ("owner", owners, lambda value: {"owner": value}, "owner"),
@@ -86,7 +98,10 @@ def fields_and_owners(report, data):
         theirs = typical(partial(store.list, f"{label}={value}") for value in chosen[1000:])
         cell = report.check(f"query by {what}", ours / theirs, at_most=2)
         rows.append(
-            [f"Query by {what}, against one by label", f"{cell}; {duration(ours)}, the first {duration(build)}"]
+            [
+                f"Query by {what}, against one by label",
+                f"{cell}; {duration(ours)}, the first with no labels {duration(build)}",
+            ]
         )
     return rows
 

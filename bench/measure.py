@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import selectors
+import timeit
 from statistics import median
 from time import perf_counter
 
@@ -24,6 +25,14 @@ def timings(calls, budget=2.0):
 
 def typical(calls, budget=2.0):
     return median(timings(calls, budget))
+
+
+def each(call):
+    """Seconds a call, repeated back to back."""
+    timer = timeit.Timer(call, setup="import gc; gc.enable()")
+    once = typical([call] * 3)
+    count = max(1, int(0.02 / once))
+    return min(timer.repeat(7 if once < 0.1 else 1, count)) / count
 
 
 def percentile(values, fraction):

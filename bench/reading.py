@@ -5,8 +5,7 @@ from functools import partial
 from statistics import median
 from time import perf_counter
 
-from msgspec import Struct
-
+from bench import addresses
 from bench.datasets import dataset
 from bench.measure import duration, timings, typical
 from bench.peers.driver import Peer, go_program
@@ -18,53 +17,12 @@ TARGETS = {"conjunction": 100, "broad": 4}
 CHANGES_A_SECOND = 1000
 
 
-class Metadata(Struct, frozen=True):
-    deletion_timestamp: str | None = None
-
-
-class Spec(Struct, frozen=True):
-    node_name: str = ""
-
-
-class Condition(Struct, frozen=True):
-    type: str
-    status: str
-
-
-class Status(Struct, frozen=True):
-    phase: str = ""
-    pod_ip: str = ""
-    conditions: tuple[Condition, ...] = ()
-
-
-class Pod(Struct, frozen=True):
-    metadata: Metadata
-    spec: Spec
-    status: Status
-
-
 def from_typed(pods, namespace, selector):
-    addresses = []
-    for pod in pods.list(selector, namespace=namespace):
-        status = pod.status
-        if pod.metadata.deletion_timestamp is None and status.phase == "Running":
-            for condition in status.conditions:
-                if condition.type == "Ready" and condition.status == "True":
-                    addresses.append((status.pod_ip, pod.spec.node_name))
-                    break
-    return addresses
+    return addresses.from_attributes(pods.list(selector, namespace=namespace))
 
 
 def from_dicts(select, pods):
-    addresses = []
-    for pod in select(pods):
-        status = pod["status"]
-        if pod["metadata"].get("deletionTimestamp") is None and status.get("phase") == "Running":
-            for condition in status.get("conditions", ()):
-                if condition["type"] == "Ready" and condition["status"] == "True":
-                    addresses.append((status["podIP"], pod["spec"]["nodeName"]))
-                    break
-    return addresses
+    return addresses.from_dicts(select(pods))
 
 
 def in_client_go(server, queries):
@@ -72,10 +30,7 @@ def in_client_go(server, queries):
         return {}
     with Peer("client-go", server.kubeconfig) as peer:
         peer.sync()
-        return {
-            kind: median(each["times"])
-            for kind, each in peer.ask("query", queries=queries, budget=2, read=True).items()
-        }
+        return {kind: median(each["times"]) for kind, each in peer.query(queries, budget=2, read=True).items()}
 
 
 async def while_changing(server, slim, pairs):
@@ -99,7 +54,7 @@ async def run(report):
     with Replay(data) as server:
         in_go = in_client_go(server, queries)
         async with Cache(kubeconfig=server.kubeconfig, max_staleness=None) as cache:
-            slim = (await cache.informer("pods")).typed(Pod)
+            slim = (await cache.informer("pods")).typed(addresses.Pod)
             started = perf_counter()
             count = len(slim.list())
             first = (perf_counter() - started) / count

@@ -63,7 +63,9 @@ class Server:
         self.kind = orjson.loads(self.objects[0])["kind"]
         self.events = []
         self.released = 0
+        self.listed = len(self.objects)
         self.expired = False
+        self.watching = asyncio.Event()
         self.changed = asyncio.Event()
 
     async def handle(self, request):
@@ -83,9 +85,9 @@ class Server:
         self.expired = self.expired and query.get("limit") == "1"
         start = int(query.get("continue", 0))
         limit = int(query.get("limit", 0)) if query.get("resourceVersion") != "0" else 0
-        stop = min(start + (limit or len(self.objects)), len(self.objects))
+        stop = min(start + (limit or self.listed), self.listed)
         metadata = {"resourceVersion": str(LIST_VERSION + self.released)}
-        metadata |= {"continue": str(stop)} if stop < len(self.objects) else {}
+        metadata |= {"continue": str(stop)} if stop < self.listed else {}
         head = orjson.dumps({"kind": f"{self.kind}List", "apiVersion": "v1", "metadata": metadata})
         await response.write(head[:-1] + b',"items":[')
         for first in range(start, stop, 100):
@@ -97,6 +99,7 @@ class Server:
         sent = int(query["resourceVersion"]) - LIST_VERSION
         deadline = asyncio.get_running_loop().time() + int(query.get("timeoutSeconds", 3600))
         while not self.expired:
+            self.watching.set()
             if sent < self.released:
                 await response.write(self.events[sent])  # one chunk an event, as from a real server
                 sent += 1
@@ -109,7 +112,10 @@ class Server:
         if do == "reset":
             self.events, self.released = [], 0
         elif do == "expire":
-            self.expired = True
+            self.expired, self.listed = True, int(count) or self.listed
+            self.watching.clear()
+            self.wake()
+            await self.watching.wait()  # the client has listed again
         elif do == "prepare":
             for event, obj in changes(self.objects, kind, int(count), marker):
                 obj["metadata"]["resourceVersion"] = str(LIST_VERSION + len(self.events) + 1)

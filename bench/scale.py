@@ -5,15 +5,18 @@ import asyncio
 from bench.datasets import dataset
 from bench.measure import duration, number
 from bench.peers.driver import Peer
-from bench.peers.measurements import OURS, bursts, during_updates, latencies
+from bench.peers.measurements import OURS, bursts, during_updates, latencies, relist
 from bench.replay import Replay
 
+LONGEST_PAUSE = {100_000: 20, 1_000_000: 50}  # in milliseconds
 
-def measure(size):
+
+def measure(report, size):
     data = dataset("pods", size)
     with Replay(data) as server, Peer(OURS, server.kubeconfig) as peer:
         cost = peer.sync()
         assert cost["objects"] == size
+        stalls = {"sync": cost["stall"], "relist": relist(server, peer)["stall"]}
         quiet = {each["kind"]: each for each in latencies("query", OURS, peer.query(data.queries(1000), budget=2))}
         rates = [each["rate"] for each in bursts(server, peer, data, 30_000)]
         busy = list(during_updates(server, peer, data))
@@ -23,9 +26,11 @@ def measure(size):
         "memory a pod, steady / peak": " / ".join(
             f"{number(cost[name] / size / 1000)} KB" for name in ("memory", "peak")
         ),
-        "longest stall in the sync": duration(cost["stall"]),
         "events per CPU second, status / labels": " / ".join(map(number, rates)),
     }
+    for what, stall in stalls.items():
+        cell = report.check(f"stall, {what} of {size:,}", stall * 1000, at_most=LONGEST_PAUSE[size], unit=" ms")
+        cells[f"longest stall in a {what}"] = cell
     for each in busy:
         both = quiet[each["kind"]], each
         cells[f"{each['kind']}: p50 / p99; during updates"] = "; ".join(
@@ -35,7 +40,7 @@ def measure(size):
 
 
 async def run(report):
-    (small, before), (large, after) = [await asyncio.to_thread(measure, size) for size in (100_000, 1_000_000)]
+    (small, before), (large, after) = [await asyncio.to_thread(measure, report, size) for size in LONGEST_PAUSE]
     report.table("Growth", ["", "100,000 pods", "1,000,000 pods"], [[name, small[name], large[name]] for name in small])
     limits = {"Point query": 2, "Sync CPU a pod": 1.3, "Memory a pod": 1.3}
     rows = [

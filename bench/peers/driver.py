@@ -2,8 +2,9 @@
 
 The driver writes one JSON order a line, and the peer answers each with one line:
     begin                        start the clocks
-    sync, await, relist          sync, or wait for a marker or a relist; report the cost since `begin`
-    query                        time queries
+    sync, await, end             sync, wait for a marker, or do nothing; then report the cost since `begin`
+    query                        time queries, and with `read` the collecting of their ready addresses too
+    uids                         say which objects it holds
 """
 
 import functools
@@ -51,9 +52,9 @@ class Peer:
             raise RuntimeError(f"{self.name} died")
         return json.loads(answer)
 
-    def sync(self):
+    def sync(self, **options):
         self.ask("begin")
-        return self.ask("sync")
+        return self.ask("sync", options=options)
 
-    def query(self, queries, budget, pause=0):
-        return self.ask("query", queries=queries, budget=budget, pause=pause)
+    def query(self, queries, budget, pause=0, read=False):
+        return self.ask("query", queries=queries, budget=budget, pause=pause, read=read)

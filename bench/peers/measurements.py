@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from statistics import median
 
 from bench.cluster import cluster_with, stored
 from bench.datasets import dataset
@@ -10,6 +11,8 @@ from bench.peers.driver import Peer, go_program
 from bench.replay import Lines, Replay, changes
 
 OURS, JSON, PROTOBUF, OFFICIAL = "labelcache", "client-go, JSON", "client-go, protobuf", "official informer"
+DOWNLOAD, BARE_LOOP = "download only", "dicts"
+READ_CLASSES = "conjunction", "broad"
 PEERS = [OURS, PROTOBUF, JSON, "dicts + index", "dicts", OFFICIAL, "list calls"]
 
 
@@ -22,7 +25,7 @@ def everything(sizes):
     for name, size in [*(("pods", size) for size in sizes), ("varied", middle), ("secrets", middle)]:
         data = dataset(name, size)
         with cluster_with(data) as cluster:
-            runs = [on_real_server(cluster, data)]
+            runs = [beside_a_download(cluster, data), on_real_server(cluster, data)]
             if (name, size) == ("pods", middle):
                 runs.append(events_from_real_server(cluster, data))
             results += collect(data, runs)
@@ -48,6 +51,16 @@ def latencies(what, peer, answers):
         yield {"what": what, "peer": peer, "kind": kind, **spread}
 
 
+def beside_a_download(cluster, data):
+    """In turn, and the median of five each, since the server's speed drifts."""
+    times = {OURS: [], DOWNLOAD: []}
+    for name in list(times) * 5:
+        with Peer(name, cluster.kubeconfig(), data.resource) as peer:
+            times[name].append(peer.sync()["wall"])
+    for name, walls in times.items():
+        yield {"what": "pages", "peer": name, "wall": median(walls)}
+
+
 def on_real_server(cluster, data):
     queries, expected = data.queries(1000) if data.name == "pods" else {}, None
     for name in available(*(() if queries else ("list calls", "dicts + index"))):
@@ -59,6 +72,8 @@ def on_real_server(cluster, data):
         with Peer(name, cluster.kubeconfig(), data.resource) as peer:
             costs.append(peer.sync())
             answers = peer.query(queries, budget=2)
+            to_read = {kind: queries[kind] for kind in READ_CLASSES if queries and name != "list calls"}
+            yield from latencies("read", name, peer.query(to_read, budget=4, read=True))
         if name != "list calls":
             assert all(cost["objects"] == data.count for cost in costs)
             yield {"what": "sync", "peer": name, **sorted(costs, key=lambda cost: cost["cpu"])[len(costs) // 2]}
@@ -111,3 +126,10 @@ def bursts(server, peer, data, count):
         server.control("release")
         cost = peer.ask("await", key=data.keys[0], marker=kind)
         yield {"what": "burst", "peer": peer.name, "kind": kind, "rate": count / cost["cpu"]}
+
+
+def relist(server, peer, keeping=0):
+    """The cost of a list that the server forces. It undoes every event, and may keep only the first objects."""
+    peer.ask("begin")
+    server.control("expire", count=keeping)
+    return peer.ask("end")

@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import re
 import sys
-from functools import partial
+from functools import cached_property, partial
 from time import perf_counter, process_time
 
 import orjson
 
+from bench import addresses
 from bench.measure import StallMeter, resident
 from bench.scan import ON_MODELS, comprehension
 
@@ -18,21 +20,23 @@ class LabelCache:
 
         self.cache = await Cache(kubeconfig=kubeconfig).__aenter__()
 
-    async def sync(self, resource):
-        self.informer = await self.cache.informer(resource, timeout=None)
+    async def sync(self, resource, **options):
+        self.informer = await self.cache.informer(resource, timeout=None, **options)
         return len(self.informer)
 
     def query(self, namespace, selector):
         return partial(self.informer.list, selector, namespace=namespace)
 
+    @cached_property
+    def typed(self):
+        return self.informer.typed(addresses.Pod)
+
+    def query_and_read(self, namespace, selector):
+        typed = self.typed
+        return lambda: addresses.from_attributes(typed.list(selector, namespace=namespace))
+
     def annotations(self, key):
         return self.informer.get(key)["metadata"]["annotations"]
-
-    def relisted(self):
-        from prometheus_client import REGISTRY
-
-        listed = REGISTRY.get_sample_value("labelcache_listed_objects_total", {"cache": "default", "resource": "pods"})
-        return listed == 2 * len(self.informer)
 
 
 class ListCalls:
@@ -90,8 +94,24 @@ class Dicts(ListCalls):
     def query(self, namespace, selector):
         return partial(comprehension(namespace, selector), self.objects.values())
 
+    def query_and_read(self, namespace, selector):
+        select = self.query(namespace, selector)
+        return lambda: addresses.from_dicts(select())
+
     def annotations(self, key):
         return self.objects[key]["metadata"]["annotations"]
+
+
+class Download(Dicts):
+    """The floor for a sync: it takes the same pages, and looks only for the next one's token."""
+
+    async def sync(self, resource):
+        token = ""
+        while True:
+            page = await (await self.get(resource, {"limit": 500, "continue": token})).read()
+            if not (found := re.search(rb'"continue":"([^"]+)"', page[:2000])):
+                return
+            token = found[1].decode()
 
 
 class IndexedDicts(Dicts):
@@ -146,6 +166,10 @@ class Official:
         scan = comprehension(namespace, selector, ON_MODELS)
         return lambda: scan(self.informer.cache.list())
 
+    def query_and_read(self, namespace, selector):
+        select = self.query(namespace, selector)
+        return lambda: addresses.from_attributes(select())
+
     def annotations(self, key):
         return self.informer.cache.get_by_key(key).metadata.annotations
 
@@ -153,6 +177,7 @@ class Official:
 PEERS = {
     "labelcache": LabelCache,
     "list calls": ListCalls,
+    "download only": Download,
     "dicts": Dicts,
     "dicts + index": IndexedDicts,
     "official informer": Official,
@@ -167,12 +192,12 @@ def peak_memory(reset=False):
         return next(int(line.split()[1]) * 1024 for line in file if line.startswith("VmHWM"))
 
 
-async def run_queries(peer, queries, budget, pause):
+async def run_queries(peer, queries, budget, pause, read):
     results = {}
     for kind, pairs in queries.items():
         times, sizes, deadline = [], [], perf_counter() + budget
         for pair in pairs:
-            call = peer.query(*pair)
+            call = (peer.query_and_read if read else peer.query)(*pair)
             awaited = asyncio.iscoroutinefunction(call)
             started = perf_counter()
             size = len(await call() if awaited else call())
@@ -199,13 +224,13 @@ async def main(stalls, name, kubeconfig, resource):
             await stalls.reset()
             cpu, wall = process_time(), perf_counter()
         elif order["do"] == "query":
-            answer = await run_queries(peer, order["queries"], order["budget"], order["pause"])
+            answer = await run_queries(peer, order["queries"], order["budget"], order["pause"], order["read"])
+        elif order["do"] == "uids":
+            answer = [each.uid for each in peer.informer.list()]
         else:
             if order["do"] == "sync":
-                answer["objects"] = await peer.sync(resource)
+                answer["objects"] = await peer.sync(resource, **order.get("options", {}))
             while order["do"] == "await" and peer.annotations(order["key"]).get("marker") != order["marker"]:
-                await asyncio.sleep(0.02)
-            while order["do"] == "relist" and not peer.relisted():
                 await asyncio.sleep(0.02)
             await asyncio.sleep(0)
             answer |= {"cpu": process_time() - cpu, "wall": perf_counter() - wall, "stall": stalls.longest}

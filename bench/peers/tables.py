@@ -1,7 +1,7 @@
 """The peers' results as tables, and the targets that they are held to."""
 
 from bench.measure import duration, number
-from bench.peers.measurements import JSON, OFFICIAL, OURS, PEERS, PROTOBUF
+from bench.peers.measurements import BARE_LOOP, DOWNLOAD, JSON, OFFICIAL, OURS, PEERS, PROTOBUF, READ_CLASSES
 from bench.queries import LIST_TARGETS
 
 
@@ -18,11 +18,15 @@ def write(report, results):
 
 
 def queries(report, results, sizes):
-    for what, title in (("query", "Queries"), ("busy query", "Queries during 1,000 updates a second")):
+    for what, title, kinds in (
+        ("read", "Select, and read the ready addresses", READ_CLASSES),
+        ("query", "Queries", LIST_TARGETS),
+        ("busy query", "Queries during 1,000 updates a second", LIST_TARGETS),
+    ):
         peers = [peer for peer in PEERS if find(results, what=what, peer=peer)]
         for size in sizes:
             rows = []
-            for kind in LIST_TARGETS:
+            for kind in kinds:
                 found = [find(results, what=what, size=size, kind=kind, peer=peer) for peer in peers]
                 rows.append([kind, *(f"{duration(each['p50'])} / {duration(each['p99'])}" for each in found)])
             report.table(f"{title}, {size:,} pods: p50 / p99", ["class", *peers], rows)
@@ -43,6 +47,12 @@ def syncs(report, results):
     ]
     header = ["objects", "peer", "CPU each", "time", "memory each", "peak each", "longest stall"]
     report.table("Sync from a real server", header, rows)
+    pages = [each for each in results if each["what"] == "pages"]
+    rows = [
+        [f"{ours['size']:,} {ours['data']}", duration(ours["wall"]), duration(floor["wall"])]
+        for ours, floor in zip(pages[::2], pages[1::2], strict=True)
+    ]
+    report.table("Sync time, beside only downloading the pages", ["objects", OURS, DOWNLOAD], rows)
 
 
 def events(report, results, sizes):
@@ -79,10 +89,15 @@ def targets(report, results, sizes):
         compare(f"Sync CPU at {size:,} pods, against client-go on protobuf", "cpu", [PROTOBUF], at_most=1, **sync)
         compare(f"Sync CPU at {size:,} pods, against client-go on JSON", "cpu", [JSON], at_most=1 / 3, **sync)
         compare(f"Memory at {size:,} pods, against client-go", "memory", both, at_most=0.25, **sync)
+    title = f"Sync time at {largest:,} pods, against only downloading the pages"
+    compare(title, "wall", [DOWNLOAD], at_most=1.1, what="pages", data="pods", size=largest)
     compare("Memory on varied pods, against client-go", "memory", both, at_most=0.5, what="sync", data="varied")
-    for what, size in (("burst", largest), ("trickle", middle)):
+    for what, size, factors in (
+        ("burst", largest, {JSON: 2, OFFICIAL: 10}),
+        ("trickle", middle, {BARE_LOOP: 1 / 1.1, PROTOBUF: 1}),
+    ):
         for kind in ("status", "labels"):
-            for peer, factor in ((JSON, 2), (OFFICIAL, 10)):
+            for peer, factor in factors.items():
                 title = f"Events per CPU second ({what}, {kind}), against {peer}"
                 compare(title, "rate", [peer], at_least=factor, what=what, size=size, kind=kind)
     report.table("Against the targets", ["", "measured (target)"], rows)
