@@ -40,21 +40,15 @@ class Meanwhile:
     def start(self, job: Coroutine[Any, Any, None]) -> None:
         self._task = asyncio.Task(job, name="labelcache")
 
-    async def finish(self) -> None:
-        error = await self._wait()
-        if isinstance(error, Exception):
-            raise error
-        if error:  # Ctrl-C, say, has already been raised from the event loop, and must not be a second time
-            raise RuntimeError("the job was interrupted")
-
-    async def cancel(self) -> None:
-        if self._task:
-            self._task.cancel()
-        await self._wait()
-
-    async def _wait(self) -> BaseException | None:
+    async def finish(self) -> BaseException | None:
+        """Returns what the job raised. Ctrl-C, say, has been raised from the event loop, and must not be again."""
         if self._task is None:
             return None
         await asyncio.wait([self._task])
         task, self._task = self._task, None
         return asyncio.CancelledError() if task.cancelled() else task.exception()
+
+    async def cancel(self) -> None:
+        if self._task:
+            self._task.cancel()
+        await self.finish()

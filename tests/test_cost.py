@@ -382,6 +382,21 @@ async def test_the_next_page_is_asked_for_while_one_is_packed(api, relay, new_ca
     assert [each.name for each in secrets.list()] == ["a", "b", "c"] and not metric("errors_total")
 
 
+async def test_a_page_whose_packing_is_interrupted_is_not_left_out(api, new_cache, ns, monkeypatch):
+    monkeypatch.setattr(listing, "PAGE_SIZE", 2)
+    for name in "abc":
+        await api.create(secret(name, ns))
+    pack_the_rest = pages.PageReader.rest
+
+    async def time_out_once(_):
+        monkeypatch.setattr(pages.PageReader, "rest", pack_the_rest)
+        raise TimeoutError  # as a signal's handler may, and as the network does
+        yield
+
+    monkeypatch.setattr(pages.PageReader, "rest", time_out_once)
+    assert len(await new_cache().informer("secrets", namespace=ns)) == 3
+
+
 async def test_a_first_list_that_starts_again_leaves_nothing_of_the_first_try(api, relay, new_cache, ns, monkeypatch):
     monkeypatch.setattr(listing, "PAGE_SIZE", 2)
     made = [await api.create(secret(name, ns)) for name in "abcde"]

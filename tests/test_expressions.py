@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kubernetes_asyncio import client as k8s
 
-from labelcache import Selector, SelectorError, Store, label_value
+from labelcache import ObjectError, Selector, SelectorError, Store, label_value
 from tests.support.api import ApiError
 from tests.support.model import check_index
 from tests.support.objects import config_map, names, node, pod
@@ -185,6 +185,26 @@ def test_joint_key_indexes_do_not_pile_up(store):
             assert store.count(expression(f":name:labels/k{number}", "Equals", "web:")) == 1
         store.upsert(pod("new"))
         assert len(store._table._contents.derived) < 20 and len(view) == 1
+
+
+def test_no_index_is_dropped_while_a_query_uses_it():
+    def crowded():
+        store = Store(pod(name, labels={"a": name}, status={"qosClass": "Low"}) for name in "pq")
+        store.list(old)
+        for number in range(15):
+            store.count_by(f"spec.x{number}")
+        return store
+
+    old, new = expression(":qosclass:name", "Equals", "Low:p"), expression(":labels/a:name", "NotEqual", "")
+    assert names(crowded().list(expression("name", "In", "p", "q") & old & new)) == ["p"]
+    store = crowded()
+    with store.view(old | expression(":labels/a:name", "Equals", "")) as view:
+        store.upsert(pod("p", labels={"a": "p"}, status={"qosClass": "High"}))
+        assert view.list() == []
+    for number in range(17):
+        old |= expression(f":labels/k{number}:name", "Equals", "")
+    with pytest.raises(ObjectError):
+        Store([pod("p", status={"qosClass": {}})]).list(old)
 
 
 async def test_the_server_refuses_the_text_of_an_expression(api):

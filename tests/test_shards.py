@@ -15,6 +15,7 @@ from labelcache.testing import FakeCluster
 from tests.support.objects import names, pod, secret
 from tests.support.relay import Relay, status
 from tests.support.sharding import ShardingRelay, hash_of, range_in
+from tests.support.ticker import Ticker
 from tests.support.waiting import eventually
 
 
@@ -148,6 +149,16 @@ async def test_an_object_whose_uid_is_replaced_in_etcd_leaves_its_shard(real, ap
     stored = json.dumps(made | {"metadata": metadata | {"uid": uid}}).encode()
     await asyncio.to_thread(real.put_in_etcd, {f"/registry/secrets/{ns}/{metadata['name']}": stored})
     await eventually(lambda: [len(each) for each in shards] == [0, 1])
+
+
+async def test_an_empty_shard_stays_fresh_where_timeouts_are_ignored(real, api, new_cache, new_namespace, ns, metric):
+    await create_in(api, ns, 1)
+    async with Relay(real.url, real.ca) as relay, Ticker(api, await new_namespace()):
+        relay.ignored_parameters = ["timeoutSeconds"]
+        secrets = await new_cache(relay.url, watch_timeout=1).informer("secrets", namespace=ns, shard=(0, 2))
+        await eventually(lambda: len(relay.requests("watch")) > 5)
+        await secrets.wait_for_write({"kind": "SecretList"})  # which only proof can end
+    assert metric("relists_total") == 1
 
 
 async def test_wrap_never_answers_from_a_shard(api, client, new_cache, ns, metric):

@@ -13,7 +13,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from labelcache._errors import quoted
+from labelcache._errors import origin, quoted
 from labelcache._kube.endpoint import Endpoint, address
 
 MAX_RETRY_AFTER = 600.0
@@ -132,3 +132,8 @@ def parsing(what: str) -> Iterator[None]:
     except ValueError as error:  # msgspec's messages give a position or a path, not the content
         cause = "it is not UTF-8" if isinstance(error, UnicodeError) else error
         raise Fault("malformed", f"{what} does not parse: {cause}") from None
+
+
+def as_fault(error: BaseException) -> Fault:
+    """A bug must not leave the cache looking alive, so it is a fault like any other."""
+    return error if isinstance(error, Fault) else Fault("internal", f"unexpected {origin(error)}")

@@ -11,7 +11,7 @@ from functools import partial
 from labelcache._backoff import Backoff
 from labelcache._kube.channel import Channel
 from labelcache._kube.collection import Collection
-from labelcache._kube.faults import Fault
+from labelcache._kube.faults import Fault, as_fault
 from labelcache._kube.pages import PageReader, Summary
 from labelcache._kube.sink import Sink, Staging, apply_in_slices
 from labelcache._objects.resource import Resource
@@ -57,7 +57,8 @@ class Listing:
 
         async def read(query: dict[str, str]) -> None:
             async with self.collection.page(channel, query, self.patience) as body:
-                await packing.finish()
+                if error := await packing.finish():  # it must not pass for a fault of this page, which is retried
+                    raise as_fault(error)
                 try:
                     await stage(reader.read(body))
                 except Exception:

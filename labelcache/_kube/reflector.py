@@ -12,12 +12,11 @@ from typing import Any
 from msgspec import structs
 
 from labelcache._clock import now
-from labelcache._errors import origin
 from labelcache._kube.audit import Audit
 from labelcache._kube.channel import Channel
 from labelcache._kube.collection import Collection
 from labelcache._kube.discovery import Discovery, UnknownResource
-from labelcache._kube.faults import Fault, Overrun
+from labelcache._kube.faults import Fault, Overrun, as_fault
 from labelcache._kube.listing import Listing
 from labelcache._kube.policy import GRACE, Policy
 from labelcache._kube.proof import Round
@@ -198,6 +197,8 @@ class Reflector:
         if habits.may_ignore_timeouts:
             with suppress(Fault):  # the probe, which comes next, reports what is wrong
                 held = self._sink.any_object(collection.namespace)
+                if held is None and collection.shard:  # the server may list other shards' objects
+                    held = await collection.any_object(channel)
                 if held is None:
                     return await collection.is_empty(channel)
                 if await collection.stays_open(channel, held, to_the_end=not habits.ignores_timeouts):
@@ -308,8 +309,7 @@ class Reflector:
     # Reporting
 
     def _counted(self, error: BaseException) -> Fault:
-        """A bug here must not leave the cache looking alive, so it is a fault like any other."""
-        fault = error if isinstance(error, Fault) else Fault("internal", f"unexpected {origin(error)}")
+        fault = as_fault(error)
         self._sink.metrics.count("errors", fault.reason)
         log.debug("%s: failed (%s): %s", self._collection, fault.reason, fault)
         return fault.with_traceback(None)  # the frames may hold a page of objects

@@ -64,6 +64,7 @@ class Contents:
         self._selectors: dict[tuple[str | None, bool], SelectorIndex] = {}  # by the arguments of `selecting`
         self._free_rows = [row for row, resource in enumerate(objects) if resource is None]
         self._indexes_added = 0
+        self._has_new_column = False
         self._is_subscribed = is_subscribed
         self._report = report
 
@@ -108,7 +109,7 @@ class Contents:
             return self.index.namespaces
         if key not in self.derived:
             self.derived[key] = DerivedColumn(self._recipe_for(key), self.index.rows.copy())
-            self._drop_spare_columns()
+            self._has_new_column = True
         return self.derived[key]
 
     def has_unread(self, key: Key) -> bool:
@@ -275,8 +276,10 @@ class Contents:
         column.fill(self.index.rows, self.objects)
         self.derived[key] = column
 
-    def _drop_spare_columns(self) -> None:
+    def drop_spare_columns(self, in_use: Terms) -> None:
         """There is no end to joint keys and counted paths, so only the latest stay, and those of standing queries."""
-        spare = [key for key in self.derived if isinstance(key, Joint | Counted) and not self._is_subscribed(key)]
-        for key in spare[:-_SPARE_COLUMNS_KEPT]:
-            del self.derived[key]
+        if self._has_new_column:
+            self._has_new_column, kept = False, keys_beyond_labels(in_use)
+            spare = [key for key in self.derived if isinstance(key, Joint | Counted) and not self._is_subscribed(key)]
+            for key in set(spare[:-_SPARE_COLUMNS_KEPT]) - kept:
+                del self.derived[key]

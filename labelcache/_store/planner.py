@@ -36,6 +36,8 @@ class Source(Protocol):
 
     def named(self, names: Collection[str], namespaces: Collection[str], among: BitMap) -> BitMap: ...
 
+    def drop_spare_columns(self, in_use: Terms) -> None: ...
+
     def check_failures(self, terms: Terms) -> None: ...
 
     def values(self, row: int, key: Key) -> Collection[str]: ...
@@ -86,6 +88,7 @@ def select(source: Source, terms: Terms, record: _Record | None = None) -> BitMa
             if record:
                 record("unite", f"alternative {number}", len(found), len(rows))
     if source.derived:
+        source.drop_spare_columns(terms)
         source.check_failures(terms)
     return rows
 
