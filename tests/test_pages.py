@@ -34,7 +34,9 @@ async def read(page, size, held, whole=True):
         patch.setattr(pages, "SLICE_BYTES", held)
         patch.setattr(pages, "MAX_OBJECT_BYTES", 100_000)
         slices = [each async for each in reader.read(Chunks(page, size))]
+        peeked = reader.peek_token()
         slices += [each async for each in reader.rest()]
+    assert peeked in (None, reader.summary.token)
     return [resource.to_dict() if whole else resource for each in slices for resource in each], reader.summary
 
 
@@ -49,7 +51,23 @@ async def test_the_objects_do_not_depend_on_how_much_is_held(specs, order, inden
     items = [{"metadata": {"name": f"o{number}"}, "items": [spec]} for number, spec in enumerate(specs)]
     parts = {"kind": '"items":[', "metadata": {"resourceVersion": "7", "continue": "t", "items": []}, "items": items}
     whole = json.dumps({key: parts[key] for key in order}, indent=indent, ensure_ascii=False).encode()
-    assert await read(whole, size, held) == (items, ("7", "t", parts["kind"], len(items), len(whole)))
+    assert await read(whole, size, held) == (items, ("7", "t", parts["kind"], len(items)))
+
+
+@pytest.mark.parametrize(
+    ("page", "token"),
+    [
+        ('{"kind":"PodList","apiVersion":"v1","metadata":{"resourceVersion":"7","continue":"t"},"items":[]}', "t"),
+        ('{"items":[{"metadata":{"continue":"no"}}],"kind":"L","metadata":{"continue":"t"}}\n', "t"),
+        ('{"items":[{"metadata":{"continue":"no"}}]}', None),
+        ('{"items":[],"other":{"metadata":{"continue":"no"}}}', None),
+        ('{"metadata":{"continue":"}"},"items":[]}', None),
+    ],
+)
+async def test_only_the_pages_own_token_is_peeked(page, token):
+    reader = pages.PageReader(Codec().pack)
+    assert [each async for each in reader.read(Chunks(page.encode(), 9))] == []
+    assert reader.peek_token() == token
 
 
 ITEM = b'{"metadata":{"name":"a"}}'

@@ -4,6 +4,7 @@ import json
 import pickle
 from collections.abc import Mapping
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -126,3 +127,36 @@ def test_storage_is_lossless(sections, labels):
     obj = sections | {"metadata": {"name": "x", "labels": labels}}
     (resource,) = Store([POD, obj]).list(fields={"metadata.name": "x"})
     assert json.dumps(resource.to_dict()) == json.dumps(obj)
+
+
+class OnlyName(msgspec.Struct):
+    name: str
+    later: str = ""
+
+
+class Managed(OnlyName):
+    managed_fields: object = None
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"managedFields": [{"fieldsV1": {"f:a": {}}}]},
+        {"managedFields": [{"k": "]}"}]},
+        {"managedFields": [{}], "later": "x"},
+        {"managedFields": [{}], "later": "x", "finalizers": ["a"]},
+        {"nested": {"a": 1, "managedFields": [{}]}},
+        {"later": ',"managedFields":[', "finalizers": ["a"]},
+    ],
+)
+def test_passing_over_managed_fields_hides_nothing(members):
+    metadata = {"name": "a", **members}
+    (resource,) = Store([{"metadata": metadata}]).list()
+    assert {name: resource.field(f"metadata.{name}") for name in metadata} == resource.field("metadata") == metadata
+    assert resource.field("metadata[*]") == list(metadata.values())
+    for shape, expected in (
+        (dict, metadata),
+        (OnlyName, OnlyName("a", members.get("later", ""))),
+        (Managed | None, Managed("a", members.get("later", ""), members.get("managedFields"))),
+    ):
+        assert resource.decode(msgspec.defstruct("Whole", [("metadata", shape)])).metadata == expected

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import zlib
 
 import aiohttp
+from zlib_ng import zlib_ng  # it inflates a list in half of zlib's time
 
 from labelcache._kube.faults import Fault, Overrun
 
@@ -20,8 +20,9 @@ class Body:
         self._silence = silence
         self._may_go_on = due is None
         is_gzipped = response.headers.get("Content-Encoding", "").lower() == "gzip"
-        self._inflater = zlib.decompressobj(16 + zlib.MAX_WBITS) if is_gzipped else None
+        self._inflater = zlib_ng.decompressobj(16 + zlib_ng.MAX_WBITS) if is_gzipped else None
         self._has_more_to_inflate = False
+        self._inflated = 0  # since the event loop was last given a turn
         self._loop = asyncio.get_running_loop()
         self._heard = self._loop.time()
         self._timer = self._loop.call_later(due or silence, self._check)  # far cheaper than a timeout on each read
@@ -33,7 +34,9 @@ class Body:
             self._heard = self._loop.time()
             return chunk
         while True:
-            await asyncio.sleep(0)
+            if self._inflated >= _MOST_INFLATED:
+                self._inflated = 0
+                await asyncio.sleep(0)
             if self._has_more_to_inflate:
                 packed = self._inflater.unconsumed_tail
             elif not (packed := await self._content.read(_MOST_INFLATED // 4)):
@@ -41,9 +44,10 @@ class Body:
             self._heard = self._loop.time()
             try:
                 chunk = self._inflater.decompress(packed, _MOST_INFLATED)
-            except zlib.error:
+            except zlib_ng.error:  # type: ignore[misc]
                 raise Fault("malformed", "a response is not the gzip that it says it is") from None
             self._has_more_to_inflate = len(chunk) == _MOST_INFLATED
+            self._inflated += len(chunk)
             if chunk:
                 return chunk
 

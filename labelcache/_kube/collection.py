@@ -14,7 +14,7 @@ from labelcache._kube.body import Body
 from labelcache._kube.channel import JSON, Channel
 from labelcache._kube.discovery import Served
 from labelcache._kube.faults import Fault, Overrun
-from labelcache._kube.pages import PageReader
+from labelcache._kube.pages import PageReader, Summary
 from labelcache._kube.policy import GRACE
 from labelcache._kube.resource_type import collection_path, located
 from labelcache._kube.stream import Batches
@@ -59,20 +59,19 @@ class Collection:
     async def probe(self, channel: Channel, patience: float) -> str:
         """The server's current resourceVersion. It has to ask etcd for that, which a watch does not."""
         try:
-            return (await self._one_name()._first_object(channel, patience)).summary.version
+            return (await self._one_name()._first_object(channel, patience)).version
         except Fault as fault:
             if fault.reason not in ("bad_request", "forbidden", "not_found", "not_watchable", "malformed"):
                 raise
-        # An aggregated API may take nothing else.
-        return (await self._first_object(channel, patience)).summary.version
+        return (await self._first_object(channel, patience)).version  # an aggregated API may take nothing else
 
     async def is_empty(self, channel: Channel) -> bool:
-        summary = (await self._first_object(channel, GRACE)).summary
+        summary = await self._first_object(channel, GRACE)
         return not summary.objects and not summary.token
 
     async def any_object(self, channel: Channel) -> Resource | None:
-        reader = await self._first_object(channel, GRACE)
-        return next(iter([each async for resources in reader.rest() for each in resources]), None)
+        found = await self._list_one(channel, GRACE, PageReader(Codec(metadata_only=True).pack))
+        return found[0] if found else None
 
     async def stays_open(self, channel: Channel, held: Resource, *, to_the_end: bool) -> bool:
         """Whether a watch that must give an event does so, and, if asked, then outlasts its timeout."""
@@ -119,13 +118,15 @@ class Collection:
         namespace = self.namespace or ("default" if self.served.type.namespaced else None)
         return self.unfiltered(namespace, names[0] if names else "labelcache-probe", metadata_only=True)
 
-    async def _first_object(self, channel: Channel, patience: float) -> PageReader:
-        codec = Codec(metadata_only=True)
-        reader = PageReader(codec.pack)
-        async with replace(self, codec=codec).page(channel, {"limit": "1"}, patience) as body:
-            async for _ in reader.read(body):
-                pass
-        return reader
+    async def _first_object(self, channel: Channel, patience: float) -> Summary:
+        reader = PageReader(lambda _: [])
+        await self._list_one(channel, patience, reader)
+        return reader.summary
+
+    async def _list_one(self, channel: Channel, patience: float, reader: PageReader) -> list[Resource]:
+        async with replace(self, codec=Codec(metadata_only=True)).page(channel, {"limit": "1"}, patience) as body:
+            early = [each async for resources in reader.read(body) for each in resources]
+        return early + [each async for resources in reader.rest() for each in resources]
 
     def _log(self, verb: str, query: dict[str, str]) -> None:
         if log.isEnabledFor(logging.DEBUG):

@@ -65,14 +65,18 @@ class Listing:
                     reader.let_go()
                     raise
 
+        async def next_token() -> str | None:
+            if token := reader.peek_token():
+                packing.start(stage(reader.rest()))
+                return token
+            await stage(reader.rest())
+            return reader.summary.token
+
         try:
             await read(first_query)
-            while token := reader.summary.token:
-                packing.start(stage(reader.rest()))
-                fitting = reader.summary.objects * PAGE_BYTES // reader.summary.size or limit
-                limit = min(PAGE_SIZE, 4 * limit, max(fitting, _SMALLEST_PAGE))
+            while token := await next_token():
+                limit = min(PAGE_SIZE, 4 * limit, max(limit * PAGE_BYTES // reader.size, _SMALLEST_PAGE))
                 await self._patiently(channel, partial(read, {"limit": str(limit), "continue": token}))
-            await stage(reader.rest())
         finally:
             reader.let_go()
             await packing.cancel()

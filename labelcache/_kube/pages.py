@@ -19,7 +19,7 @@ from labelcache._objects.rawjson import UNDECODABLE, end_of_value, members_of, o
 from labelcache._objects.resource import Resource
 
 MOST_HELD = 12 * 1024 * 1024  # bytes of a response; past that, the objects that are whole are taken out of it
-SLICE_BYTES = 2 * 1024 * 1024
+SLICE_BYTES = 768 * 1024
 
 _LARGE = 1024 * 1024
 _WORTH_KEEPING = 4 * 1024 * 1024  # for the next page
@@ -37,7 +37,12 @@ class _Page(msgspec.Struct):
 
 
 _decode_page = msgspec.json.Decoder(_Page).decode
+_decode_metadata = msgspec.json.Decoder(_ListMetadata).decode
 _decode_items = msgspec.json.Decoder(list[Sections]).decode
+# Built-in kinds have their metadata before their items, and custom ones have it last.
+_LEADING_METADATA = re.compile(rb'\{(?:"\w+":"[^"\\]*",)*"metadata":(\{[^{}]*\})')
+_TRAILING_METADATA = re.compile(rb'[,{]"metadata":(\{[^{}]*\})\}\s*\Z')
+_EDGE = 4096  # bytes
 _PUNCTUATION = re.compile(r"[ \t\r\n:,]*")
 _COMMA = re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
 
@@ -49,7 +54,6 @@ class Summary(NamedTuple):
     token: str | None
     kind: str
     objects: int
-    size: int  # in bytes
 
 
 class PageReader:
@@ -61,23 +65,23 @@ class PageReader:
         """Readers that share `large_turn` hold only one large page between them."""
         self._large_turn = large_turn or asyncio.Lock()
         self._has_turn = False
-        self._rest: list[Sections] = []
-        self.summary = Summary("", None, "", 0, 0)  # of the latest page that was read to its end
+        self._taken = 0  # objects of the page that have been given already
+        self.size = 0  # of the latest page, in bytes
+        self.summary = Summary("", None, "", 0)  # of the latest page that `rest` has decoded
         self._pack = pack
         self._buffer = io.BytesIO()
 
     async def read(self, body: Body) -> AsyncGenerator[list[Resource], None]:
         """Take in a page, and give those of its objects that there is no room to hold. `rest` gives the others."""
-        buffer, self._buffer = self._buffer, io.BytesIO()  # after a failure, something may still point into it
+        buffer = self._buffer
         buffer.seek(0)
-        objects, size, limit = 0, 0, MOST_HELD
+        self._taken, self.size, limit = 0, 0, MOST_HELD
         while chunk := await body.read():
-            if size + len(chunk) > _LARGE and not self._has_turn:
+            if self.size + len(chunk) > _LARGE and not self._has_turn:
                 self._has_turn = await self._large_turn.acquire()
-            size += buffer.write(chunk)
+            self.size += buffer.write(chunk)
             if buffer.tell() > limit:
                 for resources in self._take_whole_objects(buffer):
-                    objects += len(resources)
                     yield resources
                     await asyncio.sleep(0)
                 if buffer.tell() > MAX_OBJECT_BYTES:
@@ -86,34 +90,41 @@ class PageReader:
                     )
                 limit = min(max(MOST_HELD, 2 * buffer.tell()), MAX_OBJECT_BYTES)
 
+    def peek_token(self) -> str | None:
+        """The token for the next page, where that can be seen without decoding this one."""
+        with self._buffer.getbuffer()[: self._buffer.tell()] as page:
+            head, tail = bytes(page[:_EDGE]), bytes(page[-_EDGE:])
+        found = _LEADING_METADATA.match(head) or _TRAILING_METADATA.search(tail)
+        try:
+            return _decode_metadata(found[1]).token if found else None
+        except UNDECODABLE:
+            return None
+
+    async def rest(self) -> AsyncGenerator[list[Resource], None]:
+        """The remaining objects of the page, a slice at a time. They have to be taken before the next is read."""
+        buffer, self._buffer = self._buffer, io.BytesIO()  # after a failure, something may still point into it
+        await asyncio.sleep(0)  # so that the request for the next page goes out first
         page = _page_in(buffer)
         if page is None:  # it is damaged, or one object is beyond msgspec
             for resources in self._take_whole_objects(buffer):
-                objects += len(resources)
                 yield resources
                 await asyncio.sleep(0)
             page = _page_by_hand(buffer)
         _check(page)
-        self._rest = page.items or []
-        objects += len(self._rest)
-        self.summary = Summary(page.metadata.version, page.metadata.token, page.kind, objects, size)
-        if size <= _WORTH_KEEPING:
-            self._buffer = buffer
-
-    async def rest(self) -> AsyncGenerator[list[Resource], None]:
-        """The remaining objects of the page, a slice at a time. They have to be taken before the next is read."""
-        items, self._rest = self._rest, []
-        step = max(1, min(SLICE, self.summary.objects * SLICE_BYTES // self.summary.size))
+        items = page.items or []
+        self.summary = Summary(page.metadata.version, page.metadata.token, page.kind, self._taken + len(items))
+        step = max(1, min(SLICE, len(items) * SLICE_BYTES // buffer.tell()))
         for start in range(0, len(items), step):
             await asyncio.sleep(0)
             with parsing("a listed object"):
                 resources = self._pack(items[start : start + step])
             yield resources
+        if self.size <= _WORTH_KEEPING:
+            self._buffer = buffer
         self.let_go()
 
     def let_go(self) -> None:
-        """Give up the page, so that another reader can have a large one."""
-        self._rest = []
+        """Let another reader have a large page."""
         if self._has_turn:
             self._has_turn = False
             self._large_turn.release()
@@ -125,7 +136,9 @@ class PageReader:
             first = rest = _start_of_items(text)
             while first and (end := _end_of_slice(text, rest)):
                 items = f"[{text[rest : end.start()]}]".encode("latin-1")
-                yield self._pack(_items_in(items))
+                resources = self._pack(_items_in(items))
+                self._taken += len(resources)
+                yield resources
                 rest = end.end()
         buffer.seek(first)
         buffer.write(text[rest:].encode("latin-1"))

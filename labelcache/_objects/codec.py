@@ -15,7 +15,7 @@ from msgspec import Raw
 
 from labelcache._errors import ObjectError, quoted
 from labelcache._objects.frozen import FrozenDict
-from labelcache._objects.rawjson import UNDECODABLE, only
+from labelcache._objects.rawjson import UNDECODABLE, only, without_managed_fields
 from labelcache._objects.resource import Resource, raw_sections
 from labelcache._objects.wire import as_manifest, one_level
 
@@ -129,7 +129,7 @@ class Codec:
     def _resource(self, sections: Sections, packed: dict[str, bytes]) -> Resource:
         try:
             try:
-                metadata = _decode_metadata(sections["metadata"])
+                metadata = _decode_metadata(without_managed_fields(bytes(sections["metadata"])))
             except UNDECODABLE:  # as managedFields can be
                 metadata = _decode_metadata(only(sections["metadata"], _Metadata.__struct_encode_fields__))
         except (KeyError, ValueError, RecursionError) as error:

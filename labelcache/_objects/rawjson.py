@@ -45,6 +45,12 @@ def members_of(raw: Any) -> dict[str, Raw]:
     return members
 
 
+def without_managed_fields(metadata: bytes) -> bytes:
+    """They are most of the metadata, and slow even to skip. They stay unless they are plainly its last member."""
+    at = metadata.find(b',"managedFields":[')
+    return metadata[:at] + b"}" if at > 0 and metadata.find(b"]", at) == len(metadata) - 2 else metadata
+
+
 def only(raw: Any, names: tuple[str, ...]) -> bytes:
     """The object with only these of its members."""
     members = members_of(raw)

@@ -13,10 +13,11 @@ from typing import Any
 import msgspec
 from msgspec import NODEFAULT, UNSET, Raw, inspect
 
-from labelcache._objects.rawjson import UNDECODABLE, open_level
+from labelcache._objects.rawjson import UNDECODABLE, open_level, without_managed_fields
 
 RECORDS = (inspect.StructType, inspect.DataclassType)
 
+_PLAIN = {str: inspect.StrType(), int: inspect.IntType(), bool: inspect.BoolType(), type(None): inspect.NoneType()}
 _MOST_KEYS = 200  # noted at one place. A record that is laid over a free-form map could meet no end of them
 
 
@@ -33,14 +34,24 @@ class RecordDecoder:
         self._root = _Place(record, self._note_change)
         self._wanted = {squashed(field.encode_name) for field in record.fields}
         self._takes_all = _tag_of(record) is not None or _is_strict(record)
+        self._needs_managed_fields = self._takes_all or any(
+            _may_take(field.type, "managedfields")
+            for field in record.fields
+            if squashed(field.encode_name) == "metadata"
+        )
         self._labels: dict[str, bytes] = {}  # by section: how it begins in JSON, or b"" if it is not wanted
         self._decode: Callable[[bytes], Any] | None = None
 
     def decode(self, sections: dict[str, bytes], unpack: Callable[[bytes], bytes]) -> Any:
-        labels = self._labels
-        if not labels.keys() >= sections.keys():
-            labels = self._labels = (labels if len(labels) < _MOST_KEYS else {}) | {n: self._label(n) for n in sections}
-        text = b"{%b}" % b",".join([labels[name] + unpack(packed) for name, packed in sections.items() if labels[name]])
+        members = []
+        for name, packed in sections.items():
+            if (label := self._labels.get(name)) is None:
+                label = self._label(name)
+            if label and name == "metadata" and not self._needs_managed_fields:
+                members.append(label + without_managed_fields(unpack(packed)))
+            elif label:
+                members.append(label + unpack(packed))
+        text = b"{%b}" % b",".join(members)
         decode = self._decode
         if decode is None:
             decode = self._decode = msgspec.json.Decoder(self._root.annotation()).decode
@@ -51,7 +62,10 @@ class RecordDecoder:
         return msgspec.convert(self._root.open(Raw(text)), self._target)
 
     def _label(self, section: str) -> bytes:
-        return msgspec.json.encode(section) + b":" if self._takes_all or squashed(section) in self._wanted else b""
+        label = msgspec.json.encode(section) + b":" if self._takes_all or squashed(section) in self._wanted else b""
+        if len(self._labels) < _MOST_KEYS:
+            self._labels[section] = label
+        return label
 
     def _note_change(self) -> None:
         self._decode = None
@@ -106,9 +120,7 @@ class _Place:
         for field in shape.fields:
             if (key := self._spellings.get(field.encode_name)) is not None:
                 member = self._inner(field.name, field.type).annotation()
-                fields.append(
-                    (field.name, member, msgspec.field(default=NODEFAULT if field.required else UNSET, name=key))
-                )
+                fields.append((field.name, member, msgspec.field(default=_default_of(field), name=key)))
         optional = [name for name, _, filling in fields if filling.default is UNSET]
         for number, key in enumerate(list(self._ignored)):
             fields.append((f"labelcache_ignores_{number}", Raw, msgspec.field(default=None, name=key)))
@@ -190,6 +202,23 @@ def _has_records(shape: inspect.Type, seen: set[int]) -> bool:
     return any(
         isinstance(each, RECORDS) or any(_has_records(part, seen) for part in _parts_of(each)) for each in members
     )
+
+
+def _may_take(shape: inspect.Type, squashed_key: str) -> bool:
+    records = [each for each in _alternatives(shape) if not isinstance(each, inspect.NoneType)]
+    return any(
+        not isinstance(each, RECORDS)
+        or _is_strict(each)
+        or squashed_key in [squashed(field.encode_name) for field in each.fields]
+        for each in records
+    )
+
+
+def _default_of(field: inspect.Field) -> Any:
+    """UNSET unless `convert` would give the default back as it is. Leaving a field out costs a call for each record."""
+    if field.required:
+        return NODEFAULT
+    return field.default if _PLAIN.get(type(field.default)) in _alternatives(field.type) else UNSET
 
 
 def _tag_of(shape: inspect.Type) -> object:

@@ -13,7 +13,7 @@ from labelcache._errors import ObjectError, ScopeError, is_interruption, quoted
 from labelcache._objects.decode import misfit, model_builder, record_decoder, section_names
 from labelcache._objects.frozen import FrozenDict, PartlyReadDict, Unreadable, freeze, refuse
 from labelcache._objects.paths import Steps, parse_path, walk
-from labelcache._objects.rawjson import UNDECODABLE, members_of
+from labelcache._objects.rawjson import UNDECODABLE, members_of, without_managed_fields
 from labelcache._objects.records import squashed
 
 T = TypeVar("T")
@@ -189,8 +189,11 @@ def find_values(resource: Resource, steps: Steps, decode: Callable[[Any], Any] =
     section = str(steps[0])
     if section not in resource:
         return []
+    text = resource._codec.unpack(resource._sections[section])
+    if section == "metadata" and len(steps) > 1 and steps[1] not in ("managedFields", ...):
+        text = without_managed_fields(text)
     try:
-        return walk(msgspec.Raw(resource._codec.unpack(resource._sections[section])), steps, 1, decode)
+        return walk(msgspec.Raw(text), steps, 1, decode)
     except UNDECODABLE as error:
         raise _undecodable(resource, section, type(error)) from None
 

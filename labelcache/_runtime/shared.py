@@ -154,7 +154,7 @@ class SharedInformer:
         return self.table.read(_any_object, namespace)
 
     def apply(self, updates: list[Update], after_version: str = "") -> bool:
-        work_left = self.table.apply(updates, limit=2 * SLICE)
+        work_left = self.table.apply(updates, limit=SLICE)
         if (updates or after_version) and self.freshness.synced:
             self.writes.note_updates(updates, after_version)
         if self.table.has_failures():
