@@ -70,8 +70,8 @@ class WriteTracker:
     # What the reflectors report
 
     def note_updates(self, updates: list[Update], after_version: str) -> None:
-        for final in [update.final for update in updates if type(update) is Deleted][-_REMEMBERED:]:
-            _remember(self._removals, final.uid, _Removal(final.namespace or "", after_version, now()))
+        if finals := [update.final for update in updates if type(update) is Deleted]:
+            self._note_removals(finals[-_REMEMBERED:], after_version)
         if after_version and not is_number(after_version):
             for state in map(state_in, updates):
                 _remember(self._opaque_versions, (state.key, state.resource_version), None)
@@ -82,6 +82,12 @@ class WriteTracker:
                 for followed in self._waiting.get(state_in(update).name, ()):
                     followed.wakeup.set()
         self._progressed.set()
+
+    def _note_removals(self, finals: list[Resource], after_version: str) -> None:
+        namespaces = {final.namespace for final in finals}
+        removals = {namespace: _Removal(namespace or "", after_version, now()) for namespace in namespaces}
+        for final in finals:
+            _remember(self._removals, final.uid, removals[final.namespace])
 
     def wake_all(self) -> None:
         for waiting in self._waiting.values():

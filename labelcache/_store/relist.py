@@ -8,7 +8,7 @@ from labelcache._objects.resource import Deleted, Resource, Update, is_stub
 from labelcache._store.contents import Contents
 from labelcache._store.table import Table
 
-_DELETIONS_AT_ONCE = 5000
+_DELETIONS_AT_ONCE = 2000
 
 
 class Relist:
