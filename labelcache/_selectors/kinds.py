@@ -15,7 +15,7 @@ from labelcache._errors import ObjectError, ScopeError, SelectorError, quoted
 from labelcache._objects.catalog import BUILT_IN_GROUPS, IS_NAMESPACED
 from labelcache._objects.paths import Steps, parse_path, walk
 from labelcache._objects.rawjson import UNDECODABLE, open_level
-from labelcache._objects.resource import Resource, find_values, raw_section
+from labelcache._objects.resource import Resource, find_values, packed_size, raw_section
 from labelcache._objects.wire import is_model, kind_of_model, to_wire
 from labelcache._selectors.requirement import NAMESPACE, UNPLACED, Term, Terms, one_of
 from labelcache._selectors.structured import parse_held, sequence
@@ -34,6 +34,7 @@ SELECTOR_PATHS: dict[str, Steps] = {
     "Service": _SELECTOR,
     "StatefulSet": _SELECTOR,
 }
+_WORTH_REMEMBERING = 8192  # bytes, as packed
 _KEYS = {"matchLabelKeys": False, "mismatchLabelKeys": True}  # whether each negates
 _MODIFIERS = ("namespaceSelector", "namespaces", *_KEYS)
 
@@ -136,10 +137,19 @@ class HeldSelector:
 
 
 def selector_of(obj: Any, path: str | None, *, any_namespace: bool) -> Terms:
+    """A reconciler asks about one unchanged object again and again, and a Resource cannot change."""
+    can_remember = isinstance(obj, Resource) and isinstance(path, str | None) and packed_size(obj) < _WORTH_REMEMBERING
+    return (_remembered_selector_of if can_remember else _selector_of)(obj, path, bool(any_namespace))
+
+
+def _selector_of(obj: Any, path: str | None, any_namespace: bool) -> Terms:
     held = HeldSelector(obj, path)
     if doubt := held.doubt(any_namespace=any_namespace):
         raise ScopeError(doubt)
     return held.terms(any_namespace=any_namespace)
+
+
+_remembered_selector_of = lru_cache(maxsize=512)(_selector_of)
 
 
 def node_selector_of(pod: Any) -> Terms:
