@@ -158,6 +158,7 @@ READS = {
 ERRORS = pytest.mark.parametrize("error", [KeyboardInterrupt, Alarm])
 
 
+@pytest.mark.slow
 @ERRORS
 @pytest.mark.parametrize("read", READS)
 def test_a_read(read, error):

@@ -39,6 +39,7 @@ from labelcache._store.reverse import Report, SelectorIndex
 from labelcache._store.scope import Scope
 
 _SPARE_COLUMNS_KEPT = 16
+_DICTS_OF_ROWS = 16
 
 
 class Contents:
@@ -53,14 +54,17 @@ class Contents:
     ) -> None:
         self.scope = scope
         self.objects = objects  # by row. Rows are small, reused integers, and a free one holds None
-        self.rows = {resource.key: row for row, resource in enumerate(objects) if resource is not None}
+        # By key. One dict would hold the event loop each time that it doubled.
+        self._rows: list[dict[str, int]] = [{} for _ in range(_DICTS_OF_ROWS)]
         self.index = Index()
-        for row in self.rows.values():
+        occupied = [row for row, resource in enumerate(objects) if resource is not None]
+        for row in occupied:
+            self._rows[hash(objects[row].key) % _DICTS_OF_ROWS][objects[row].key] = row
             self.index.add(row, objects[row].namespace, plain_labels(objects[row]))
         self.derived: dict[Key, DerivedColumn] = {}
         self.custom: dict[str, CustomIndex] = {}
         self.answers: dict[Hashable, list[Resource]] = {}  # small recent ones, good until the next change
-        self._order = Order(objects, list(self.rows.values()))
+        self._order = Order(objects, occupied)
         self._selectors: dict[tuple[str | None, bool], SelectorIndex] = {}  # by the arguments of `selecting`
         self._free_rows = [row for row, resource in enumerate(objects) if resource is None]
         self._indexes_added = 0
@@ -82,8 +86,11 @@ class Contents:
 
     # Reading
 
+    def row_of(self, key: str) -> int | None:
+        return self._rows[hash(key) % _DICTS_OF_ROWS].get(key)
+
     def get(self, key: str) -> Resource | None:
-        row = self.rows.get(key)
+        row = self.row_of(key)
         return None if row is None else self.objects[row]
 
     def rows_in(self, namespace: str | None) -> BitMap:
@@ -127,7 +134,7 @@ class Contents:
             return BitMap([row for row in among if self.objects[row].name in names])
         bare = [name for name in names if "/" not in name]
         keys = [f"{namespace}/{name}" if namespace else name for namespace in namespaces for name in bare]
-        return among & BitMap([self.rows[key] for key in keys if key in self.rows])
+        return among & BitMap([row for row in map(self.row_of, keys) if row is not None])
 
     def check(self, terms: Terms) -> None:
         """Raise if a standing query cannot be answered."""
@@ -196,7 +203,7 @@ class Contents:
             self.objects[self._free_rows.pop()] = new
         else:
             self.objects.append(new)
-        self.rows[new.key] = row
+        self._rows[hash(new.key) % _DICTS_OF_ROWS][new.key] = row
         self._order.add(row, new)
         self.index.add(row, new.namespace, plain_labels(new))
         self._derive(row, None, new)
@@ -219,7 +226,7 @@ class Contents:
             selectors.drop(row)
         self._order.remove(row)
         self.objects[row] = None  # type: ignore[call-overload]
-        del self.rows[old.key]
+        del self._rows[hash(old.key) % _DICTS_OF_ROWS][old.key]
         self._free_rows.append(row)
 
     def _derive(self, row: int, old: Resource | None, new: Resource) -> bool:

@@ -263,7 +263,7 @@ def count(contents: Contents, query: Query) -> int:
 
 
 def count_all(contents: Contents, _: Query) -> int:
-    return len(contents.rows)
+    return len(contents.index.rows)
 
 
 def explain(contents: Contents, query: Query) -> planner.Plan:

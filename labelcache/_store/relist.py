@@ -43,9 +43,9 @@ class Relist:
         return batch
 
     def _compare(self, contents: Contents, resources: list[Resource]) -> None:
-        rows, objects = contents.rows, contents.objects
+        objects = contents.objects
         for resource in resources:
-            row = rows.get(resource.key)
+            row = contents.row_of(resource.key)
             if row is not None:
                 self._seen.add(row)
                 # By content: a CRD's new default changes no version.

@@ -129,7 +129,7 @@ class Table:
         """For gauges. It takes no lock, so that a scrape never waits."""
         contents = self._contents
         columns = [*contents.index.columns.copy().values(), *contents.derived.copy().values()]
-        return Sizes(len(contents.rows), len(columns), sum(len(column.postings) for column in columns))
+        return Sizes(len(contents.index.rows), len(columns), sum(len(column.postings) for column in columns))
 
     def after_fork(self) -> None:
         """A thread that held the lock does not exist in the child. Its work counts as cut short."""
@@ -185,9 +185,9 @@ class Table:
         """Returns whether the update is done. Applying one a second time changes nothing."""
         contents = self._contents
         if isinstance(update, Deleted):
-            if (row := contents.rows.get(update.final.key)) is not None:
+            if (row := contents.row_of(update.final.key)) is not None:
                 self._remove(row, Deleted(contents.objects[row]) if is_stub(update.final) else update)
-        elif (row := contents.rows.get(update.key)) is None:
+        elif (row := contents.row_of(update.key)) is None:
             if not is_stub(update):
                 self._insert(contents.free_row(), update)
         elif (old := contents.objects[row]).uid != update.uid:  # deleted, and made again under its name

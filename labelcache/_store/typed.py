@@ -47,9 +47,9 @@ class _Decoded(Generic[T]):
         return [values[row] for row in contents.sorted_rows(rows)]
 
     def get(self, contents: Contents, asked: ByName) -> T | None:
-        if (found := query.get(contents, asked)) is None:
+        if (found := query.get(contents, asked)) is None or (row := contents.row_of(found.key)) is None:
             return None
-        if (row := contents.rows[found.key]) not in self._rows:
+        if row not in self._rows:
             self._decode(contents, [row])
         return self._values[row]  # type: ignore[no-any-return]
 

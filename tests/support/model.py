@@ -63,9 +63,10 @@ def check_index(reader):
 
 def _check_contents(table, _):
     expected = {}
-    for key, row in table.rows.items():
+    rows = {key: row for some in table._rows for key, row in some.items()}
+    for key, row in rows.items():
         resource = table.objects[row]
-        assert resource.key == key
+        assert resource.key == key and table.row_of(key) == row
         for label, value in resource.labels.items():
             expected.setdefault(label, {}).setdefault(value, set()).add(row)
     columns = {key: column for key, column in table.index.columns.items() if isinstance(key, str)}
@@ -75,4 +76,4 @@ def _check_contents(table, _):
             continue
         assert all(column.postings.values())
         assert set(column.present) == set().union(*column.postings.values())
-    assert set(table.index.rows) == set(table.rows.values()) == set(table.index.namespaces.present)
+    assert set(table.index.rows) == set(rows.values()) == set(table.index.namespaces.present)
