@@ -26,7 +26,7 @@ _WORTH_COMPRESSING = 64
 # A batch lets go of the GIL only once, and a busy thread keeps it for 5 ms each time. Not every build has batches.
 _WORTH_A_BATCH = 16 if "multi_compress_to_buffer" in zstandard.backend_features else math.inf
 _DICTIONARY_BYTES = 32 * 1024
-_RECENT_LABEL_SETS = 512  # enough for a slice of objects to be packed and then indexed
+_RECENT_LABEL_SETS = 256  # enough for a slice of objects to be packed and then indexed
 _FRAME_START = zstandard.FRAME_HEADER[0]  # no JSON text starts with this byte
 
 
@@ -88,13 +88,11 @@ class Codec:
         large: list[Any] = []
         homes, names = [], []  # of the large sections
         for sections in objects:
-            packed: dict[str, bytes] = {}
-            resource = self._resource(sections, packed)
+            packed = {**stamp} if stamp else {}
+            resource, is_kept = self._resource(sections, packed)
             resources.append(resource)
-            if self._keeps and not self._keeps(resource.uid):
+            if not is_kept:
                 continue
-            if stamp:
-                packed |= stamp
             for name, section in sections.items():
                 if name in packed or (metadata_only and name != "metadata"):
                     continue
@@ -126,7 +124,7 @@ class Codec:
         self._decompressors.append(decompressor)
         return section
 
-    def _resource(self, sections: Sections, packed: dict[str, bytes]) -> Resource:
+    def _resource(self, sections: Sections, packed: dict[str, bytes]) -> tuple[Resource, bool]:
         try:
             try:
                 metadata = _decode_metadata(without_managed_fields(bytes(sections["metadata"])))
@@ -143,12 +141,15 @@ class Codec:
         key = f"{namespace}/{name}" if namespace else name
         if not name or "/" in name or (namespace and "/" in namespace):
             raise ObjectError(f"{quoted(key)}: a name cannot be empty, and a name or namespace cannot contain '/'")
+        uid, version = metadata.uid or "", metadata.resource_version or ""
+        if self._keeps and not self._keeps(uid):
+            return Resource(key, namespace, uid, version, b"null", {}, self), False
         labels = bytes(metadata.labels)
         try:
             self.decode_labels(labels)
         except ValueError:
             raise ObjectError(f"{quoted(key)}: {_what_is_wrong(labels)}") from None
-        return Resource(key, namespace, metadata.uid or "", metadata.resource_version or "", labels, packed, self)
+        return Resource(key, namespace, uid, version, labels, packed, self), True
 
     def _compress(self, sections: list[Any]) -> list[bytes]:
         if not sections:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from labelcache._errors import ObjectError, SelectorError, quoted
@@ -103,23 +104,37 @@ def values_of(key: Key, resource: Resource) -> tuple[str, ...]:
     """An object's values for a key."""
     if isinstance(key, str):
         return (resource.labels[key],) if key in resource.labels else ()
+    return reader_of(key)(resource)
+
+
+@lru_cache(maxsize=256)
+def reader_of(key: Key) -> Callable[[Resource], tuple[str, ...]]:
+    """`values_of` for one key, with all that does not depend on the object done beforehand."""
     if key == NAMESPACE:
-        return (resource.namespace or "",)
+        return lambda resource: (resource.namespace or "",)
     if key == NAME:
-        return (resource.name,)
+        return lambda resource: (resource.name,)
     if key == UID:
-        return (resource.uid,) if resource.uid else ()
+        return lambda resource: (resource.uid,) if resource.uid else ()
     if isinstance(key, Joint):
-        return key.join(lambda part: values_of(part, resource))
+        return lambda resource: key.join(lambda part: values_of(part, resource))
     assert isinstance(key, Field), "only its table knows a custom index"
-    values = as_strings(find_values(resource, parse_path(key.path)))
-    if key.fallback and not any(values):
-        values = as_strings(find_values(resource, parse_path(key.fallback)))
-    return values or (() if key.default is None else (key.default,))
+    steps, fallback = parse_path(key.path), parse_path(key.fallback) if key.fallback else ()
+    default = () if key.default is None else (key.default,)
+
+    def read(resource: Resource) -> tuple[str, ...]:
+        values = as_strings(find_values(resource, steps))
+        if fallback and not any(values):
+            values = as_strings(find_values(resource, fallback))
+        return values or default
+
+    return read
 
 
 def as_strings(value: Any) -> tuple[str, ...]:
     """None, a scalar or several, spelt as in a field selector."""
+    if type(value) is list and len(value) == 1:  # as most paths give
+        value = value[0]
     if isinstance(value, str):
         return (str.__str__(value),)
     if value is None:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable
-from functools import partial
 
 from pyroaring import BitMap
 
 from labelcache._errors import SelectorError, quoted
 from labelcache._objects.paths import parse_path
 from labelcache._objects.resource import Resource, have_same_labels, plain_labels
-from labelcache._selectors.fields import values_of
+from labelcache._selectors.fields import as_strings, reader_of, values_of
 from labelcache._selectors.requirement import (
     NAME,
     NAMESPACE,
@@ -250,9 +249,10 @@ class Contents:
                 raise SelectorError(f"there is already another index named {quoted(name)}")
             self.custom[name] = existing._replace(owners=existing.owners | {owner})
             return
+        extract = extractor(source, self.scope)
         self._indexes_added += 1
         key = Custom(name, self._indexes_added)
-        self._build(key, Recipe(f"the index {quoted(name)}", extractor(source, self.scope)))
+        self._build(key, Recipe(f"the index {quoted(name)}", lambda resource: as_strings(extract(resource))))
         self.custom[name] = CustomIndex(key, source, frozenset((owner,)))
 
     def disown_custom(self, owner: object) -> None:
@@ -276,7 +276,7 @@ class Contents:
             if isinstance(part, Field):
                 self.scope.check_path(part.path)
         section = str(parse_path(key.path)[0]) if isinstance(key, Field) and not key.fallback else None
-        return Recipe(f"reading {key}", partial(values_of, key), section)
+        return Recipe(f"reading {key}", reader_of(key), section)
 
     def _build(self, key: Key, recipe: Recipe) -> None:
         column = DerivedColumn(recipe, self.index.rows.copy())

@@ -10,7 +10,7 @@ from pyroaring import BitMap
 from labelcache._errors import LabelCacheError, ObjectError, SelectorError, is_interruption, origin, quoted
 from labelcache._objects.paths import parse_path
 from labelcache._objects.resource import Resource, find_values, packed_section
-from labelcache._selectors.fields import as_strings, is_field_name
+from labelcache._selectors.fields import is_field_name
 from labelcache._selectors.requirement import Custom
 from labelcache._store.index import Column
 from labelcache._store.scope import Scope
@@ -59,7 +59,7 @@ class Recipe(NamedTuple):
     """How a derived column gets its values."""
 
     what: str  # for messages
-    extract: Extractor
+    extract: Callable[[Resource], tuple[str, ...]]
     section: str | None = None  # the only one that the values depend on, where that is known
 
 
@@ -122,7 +122,7 @@ class DerivedColumn(Column):
 
     def _values_of(self, row: int, resource: Resource) -> tuple[str, ...] | None:
         try:
-            values = as_strings(self.recipe.extract(resource))
+            values = self.recipe.extract(resource)
         except BaseException as error:
             self.failures.record(row, resource, error)
             return None

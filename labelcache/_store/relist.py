@@ -18,7 +18,8 @@ class Relist:
         """Nobody can read what a first list covers, so its objects are applied while the rest are on their way."""
         self._table = table
         self._namespace = namespace
-        self._is_first = is_first
+        # What an earlier try has left is compared, as in any other list.
+        self._applies_at_once = is_first and not table.read(lambda contents, _: bool(contents.rows_in(namespace)), None)
         self._seen = BitMap()
         self._changed: list[Update] = []
         self._deleted: list[Update] = []
@@ -26,13 +27,14 @@ class Relist:
     def add(self, resources: list[Resource]) -> None:
         if self._table.scope.shard:
             resources = [each for each in resources if not is_stub(each)]
-        if self._is_first:
+        if self._applies_at_once:
             self._table.apply(resources)
-        self._table.read(self._compare, resources)
+        else:
+            self._table.read(self._compare, resources)
 
     def find_some_deletions(self) -> bool:
         """After the last `add`. Returns whether there may be more."""
-        return self._table.read(self._find_deletions, _DELETIONS_AT_ONCE)
+        return not self._applies_at_once and self._table.read(self._find_deletions, _DELETIONS_AT_ONCE)
 
     def differences(self) -> list[Update]:
         """The batch that makes the table equal to the list. It is handed over, so that each can be freed in turn."""
@@ -48,8 +50,7 @@ class Relist:
             row = contents.row_of(resource.key)
             if row is not None:
                 self._seen.add(row)
-                # By content: a CRD's new default changes no version.
-                if objects[row] is resource or objects[row] == resource:
+                if objects[row] == resource:  # by content: a CRD's new default changes no version
                     continue
             self._changed.append(resource)
 

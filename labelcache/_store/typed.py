@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import weakref
+from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 from pyroaring import BitMap
@@ -43,8 +44,8 @@ class _Decoded(Generic[T]):
         rows = query.select(contents, asked)
         if missing := rows - self._rows:
             self._decode(contents, contents.sorted_rows(missing))  # so that they lie in memory as they will be read
-        values = self._values
-        return [values[row] for row in contents.sorted_rows(rows)]
+        ordered, values = contents.sorted_rows(rows), self._values
+        return builtins.list(itemgetter(*ordered)(values)) if len(ordered) > 1 else [values[row] for row in ordered]
 
     def get(self, contents: Contents, asked: ByName) -> T | None:
         if (found := query.get(contents, asked)) is None or (row := contents.row_of(found.key)) is None:
