@@ -120,7 +120,12 @@ async def test_watch(real, api, ns, output):
         real.kubeconfig(),
         *output,
     ]
-    process = await asyncio.create_subprocess_exec(sys.executable, *command, stdout=subprocess.PIPE)
+    process = await asyncio.create_subprocess_exec(
+        sys.executable,
+        *command,
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
+    )
     try:
         lines = [await process.stdout.readline() for _ in range(1 if output else 2)]
         await api.create(pod("other", ns))
