@@ -41,7 +41,7 @@ class _MappingStruct(msgspec.StructMeta, ABCMeta):
 
 # A Struct, because the garbage collector can be told to skip it.
 class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, frozen=True, eq=False, gc=False):
-    """A Kubernetes object in wire format. Each `resource[section]` decodes that section, and its attributes do not."""
+    """A Kubernetes object in wire format. Each `resource[section]` decodes that section anew."""
 
     key: str
     namespace: str | None

@@ -98,9 +98,10 @@ class Inbox:
     def start(self, contents: Contents) -> Terms:
         self.terms = self._query.terms(contents)
         self._can_fail = bool(keys_beyond_labels(self.terms))
-        members = planner.select(contents, self.terms)  # even if they are not wanted, since it may raise
         if self._initial:
-            self._unread = Unread(contents.sorted(members))
+            self._unread = Unread(contents.sorted(planner.select(contents, self.terms)))
+        elif self._can_fail:
+            planner.select(contents, self.terms)  # it raises if a member is in doubt
         return self.terms
 
     def notify(self, row: int, before: Resource | None, after: Resource | None, update: Update) -> None:
