@@ -34,7 +34,7 @@ async def decode(*lines):
     async def read():
         return chunks.pop()
 
-    return [batch async for batch in Batches(read, Codec(), {}, "1", certain=True)]
+    return [batch async for batch in Batches(read, Codec(), (), "1", certain=True)]
 
 
 def event(kind="ADDED", **metadata):

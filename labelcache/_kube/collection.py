@@ -19,6 +19,7 @@ from labelcache._kube.policy import GRACE
 from labelcache._kube.resource_type import collection_path, located
 from labelcache._kube.stream import Batches
 from labelcache._objects.codec import Codec, Sections
+from labelcache._objects.layout import Stamp
 from labelcache._objects.resource import Resource
 from labelcache._selectors.fields import format_fields, parse_fields
 
@@ -139,10 +140,10 @@ class Collection:
     def _selectors(self) -> dict[str, str]:
         return {"labelSelector": self.labels, "fieldSelector": self.fields, "shardSelector": self.shard}
 
-    def _stamp(self) -> dict[str, bytes]:
+    def _stamp(self) -> Stamp:
         """Listed items of built-in kinds lack these."""
         encode, resource = msgspec.json.encode, self.served.type
-        return {"kind": encode(resource.kind), "apiVersion": encode(resource.api_version)}
+        return ("kind", encode(resource.kind)), ("apiVersion", encode(resource.api_version))
 
     def __str__(self) -> str:
         return located(self.served.type, self.namespace)

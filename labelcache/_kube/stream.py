@@ -11,6 +11,7 @@ import msgspec
 from labelcache._kube.faults import Fault, parsing, status_fault
 from labelcache._kube.versions import after_bookmark, after_change
 from labelcache._objects.codec import Codec, Sections
+from labelcache._objects.layout import Stamp
 from labelcache._objects.rawjson import UNDECODABLE, members_of
 from labelcache._objects.resource import Deleted, Update
 
@@ -70,7 +71,7 @@ class Batches:
         self,
         read: Callable[[], Awaitable[bytes]],
         codec: Codec,
-        stamp: dict[str, bytes],
+        stamp: Stamp,
         version: str,
         *,
         certain: bool,

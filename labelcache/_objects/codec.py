@@ -15,6 +15,7 @@ from msgspec import Raw
 
 from labelcache._errors import ObjectError, quoted
 from labelcache._objects.frozen import FrozenDict
+from labelcache._objects.layout import SLOTS, Layout, Places, Stamp, layout_of
 from labelcache._objects.rawjson import UNDECODABLE, only, without_managed_fields
 from labelcache._objects.resource import Resource, raw_sections
 from labelcache._objects.wire import as_manifest, one_level
@@ -28,6 +29,8 @@ _WORTH_A_BATCH = 16 if "multi_compress_to_buffer" in zstandard.backend_features 
 _DICTIONARY_BYTES = 32 * 1024
 _RECENT_LABEL_SETS = 256  # enough for a slice of objects to be packed and then indexed
 _FRAME_START = zstandard.FRAME_HEADER[0]  # no JSON text starts with this byte
+_NO_LABELS = Raw(b"null")
+_STUB = Layout({}, ())
 
 
 class _Metadata(msgspec.Struct, rename="camel", gc=False):
@@ -35,7 +38,7 @@ class _Metadata(msgspec.Struct, rename="camel", gc=False):
     namespace: str | None = None
     uid: str | None = None
     resource_version: str | None = None
-    labels: Raw = Raw(b"null")
+    labels: Raw = _NO_LABELS
 
 
 _decode_metadata = msgspec.json.Decoder(_Metadata).decode
@@ -81,30 +84,29 @@ class Codec:
         self._compressors: list[zstandard.ZstdCompressor] = []
         self._decompressors: list[zstandard.ZstdDecompressor] = []
 
-    def pack(self, objects: Iterable[Sections], stamp: dict[str, bytes] | None = None) -> list[Resource]:
-        """Pack all of the objects or raise ObjectError. `stamp` holds sections to set on each, such as `kind`."""
-        metadata_only = self.metadata_only  # a server may send whole objects all the same
-        resources = []
-        large: list[Any] = []
-        homes, names = [], []  # of the large sections
+    def pack(self, objects: Iterable[Sections], stamp: Stamp = ()) -> list[Resource]:
+        """Pack all of the objects or raise ObjectError."""
+        identities, layouts = [], []
+        texts: list[Raw] = []
+        keeps, names, layout = self._keeps, None, _STUB
         for sections in objects:
-            packed = {**stamp} if stamp else {}
-            resource, is_kept = self._resource(sections, packed)
-            resources.append(resource)
-            if not is_kept:
+            identities.append(identity := self._identity_in(sections))
+            if keeps and not keeps(identity.uid or ""):
+                identity.labels = _NO_LABELS
+                layouts.append(_STUB)
                 continue
-            for name, section in sections.items():
-                if name in packed or (metadata_only and name != "metadata"):
-                    continue
-                if len(section) < _WORTH_COMPRESSING:
-                    packed[name] = bytes(section)
-                else:
-                    packed[name] = b""  # keeps the sections in order
-                    large.append(section)
-                    homes.append(packed)
-                    names.append(name)
-        for packed, name, frame in zip(homes, names, self._compress(large), strict=True):
-            packed[name] = frame
+            if names != (names := tuple(sections)):
+                layout = layout_of(names, stamp, self.metadata_only)  # a server may send whole objects all the same
+            layouts.append(layout)
+            texts += map(sections.__getitem__, layout.stored)
+        frames = iter(self._compress([text for text in texts if len(text) >= _WORTH_COMPRESSING]))
+        packed = [next(frames) if len(text) >= _WORTH_COMPRESSING else bytes(text) for text in texts]
+        resources, start = [], 0
+        for identity, (places, stored) in zip(identities, layouts, strict=True):
+            own: list[Any] = packed[start : (start := start + len(stored))]
+            if len(own) > len(SLOTS):
+                own[len(SLOTS) :] = [tuple(own[len(SLOTS) :])]
+            resources.append(self._resource(identity, places, own))
         return resources
 
     def shared_labels(self, text: bytes) -> FrozenDict:
@@ -124,12 +126,12 @@ class Codec:
         self._decompressors.append(decompressor)
         return section
 
-    def _resource(self, sections: Sections, packed: dict[str, bytes]) -> tuple[Resource, bool]:
+    def _identity_in(self, sections: Sections) -> _Metadata:
         try:
             try:
-                metadata = _decode_metadata(without_managed_fields(bytes(sections["metadata"])))
+                return _decode_metadata(without_managed_fields(bytes(sections["metadata"])))
             except UNDECODABLE:  # as managedFields can be
-                metadata = _decode_metadata(only(sections["metadata"], _Metadata.__struct_encode_fields__))
+                return _decode_metadata(only(sections["metadata"], _Metadata.__struct_encode_fields__))
         except (KeyError, ValueError, RecursionError) as error:
             flaw = (
                 f"the object's metadata is malformed: {error}"
@@ -137,19 +139,20 @@ class Codec:
                 else "the object has no metadata"
             )
             raise ObjectError(f"{flaw}; if it is a List, pass its items" if "items" in sections else flaw) from None
+
+    def _resource(self, metadata: _Metadata, places: Places, packed: list[Any]) -> Resource:
         name, namespace = metadata.name, metadata.namespace or None
         key = f"{namespace}/{name}" if namespace else name
         if not name or "/" in name or (namespace and "/" in namespace):
             raise ObjectError(f"{quoted(key)}: a name cannot be empty, and a name or namespace cannot contain '/'")
-        uid, version = metadata.uid or "", metadata.resource_version or ""
-        if self._keeps and not self._keeps(uid):
-            return Resource(key, namespace, uid, version, b"null", {}, self), False
         labels = bytes(metadata.labels)
         try:
             self.decode_labels(labels)
         except ValueError:
             raise ObjectError(f"{quoted(key)}: {_what_is_wrong(labels)}") from None
-        return Resource(key, namespace, uid, version, labels, packed, self), True
+        return Resource(
+            key, namespace, metadata.uid or "", metadata.resource_version or "", labels, self, places, *packed
+        )
 
     def _compress(self, sections: list[Any]) -> list[bytes]:
         if not sections:

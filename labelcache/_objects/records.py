@@ -8,12 +8,13 @@ notes and refuse any other key. Either way, `msgspec.convert` then checks the va
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 from msgspec import NODEFAULT, UNSET, Raw, inspect
 
-from labelcache._objects.rawjson import UNDECODABLE, open_level, without_managed_fields
+from labelcache._objects.rawjson import UNDECODABLE, open_level
 
 RECORDS = (inspect.StructType, inspect.DataclassType)
 
@@ -29,43 +30,36 @@ class RecordDecoder:
     """Threads may share one. Its notes only ever grow, and a decoder made from older ones just refuses more."""
 
     def __init__(self, target: Any) -> None:
-        self._target = target
+        self.target = target
         record: Any = inspect.type_info(target)
         self._root = _Place(record, self._note_change)
         self._wanted = {squashed(field.encode_name) for field in record.fields}
         self._takes_all = _tag_of(record) is not None or _is_strict(record)
-        self._needs_managed_fields = self._takes_all or any(
+        self._is_trimmed = not self._takes_all and not any(
             _may_take(field.type, "managedfields")
             for field in record.fields
             if squashed(field.encode_name) == "metadata"
         )
-        self._labels: dict[str, bytes] = {}  # by section: how it begins in JSON, or b"" if it is not wanted
         self._decode: Callable[[bytes], Any] | None = None
+        self.outline = lru_cache(maxsize=16)(self._outline)
 
-    def decode(self, sections: dict[str, bytes], unpack: Callable[[bytes], bytes]) -> Any:
-        members = []
-        for name, packed in sections.items():
-            if (label := self._labels.get(name)) is None:
-                label = self._label(name)
-            if label and name == "metadata" and not self._needs_managed_fields:
-                members.append(label + without_managed_fields(unpack(packed)))
-            elif label:
-                members.append(label + unpack(packed))
-        text = b"{%b}" % b",".join(members)
+    def decode(self, text: bytes) -> Any:
         decode = self._decode
         if decode is None:
             decode = self._decode = msgspec.json.Decoder(self._root.annotation()).decode
         try:
-            return msgspec.convert(decode(text), self._target, from_attributes=True)
+            return msgspec.convert(decode(text), self.target, from_attributes=True)
         except UNDECODABLE:  # which includes what does not fit
             pass
-        return msgspec.convert(self._root.open(Raw(text)), self._target)
+        return msgspec.convert(self._root.open(Raw(text)), self.target)
 
-    def _label(self, section: str) -> bytes:
-        label = msgspec.json.encode(section) + b":" if self._takes_all or squashed(section) in self._wanted else b""
-        if len(self._labels) < _MOST_KEYS:
-            self._labels[section] = label
-        return label
+    def _outline(self, sections: tuple[str, ...]) -> list[tuple[str, bytes, bool]]:
+        """Each wanted section's name, the JSON that goes before it, and whether it can do without managedFields."""
+        names = [name for name in sections if self._takes_all or squashed(name) in self._wanted]
+        return [
+            (name, (b"," if at else b"{") + msgspec.json.encode(name) + b":", name == "metadata" and self._is_trimmed)
+            for at, name in enumerate(names)
+        ]
 
     def _note_change(self) -> None:
         self._decode = None
@@ -116,6 +110,8 @@ class _Place:
         names = [each.name for each in shape.fields]
         if any(each.encode_name != each.name and each.encode_name in names for each in shape.fields):
             return None  # `convert` would take one field for the other
+        if _needs_no_notes(shape) and all(name == key for name, key in self._spellings.items()):
+            return shape.cls | None
         fields: list[Any] = []
         for field in shape.fields:
             if (key := self._spellings.get(field.encode_name)) is not None:
@@ -214,10 +210,22 @@ def _may_take(shape: inspect.Type, squashed_key: str) -> bool:
     )
 
 
+def _needs_no_notes(record: Any) -> bool:
+    """Whether decoding straight into a record either fails or gives what `convert` would.
+
+    A key that is spelt another way leaves a required field missing, which fails.
+    """
+    return isinstance(record, inspect.StructType) and all(
+        field.required and all(each in _PLAIN.values() for each in _alternatives(field.type)) for field in record.fields
+    )
+
+
 def _default_of(field: inspect.Field) -> Any:
     """UNSET unless `convert` would give the default back as it is. Leaving a field out costs a call for each record."""
     if field.required:
         return NODEFAULT
+    if field.default == () and isinstance(field.type, inspect.VarTupleType) and not field.type.min_length:
+        return ()
     return field.default if _PLAIN.get(type(field.default)) in _alternatives(field.type) else UNSET
 
 

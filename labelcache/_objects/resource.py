@@ -12,9 +12,10 @@ import msgspec
 from labelcache._errors import ObjectError, ScopeError, is_interruption, quoted
 from labelcache._objects.decode import misfit, model_builder, record_decoder, section_names
 from labelcache._objects.frozen import FrozenDict, PartlyReadDict, Unreadable, freeze, refuse
+from labelcache._objects.layout import Places, all_slots
 from labelcache._objects.paths import Steps, parse_path, walk
 from labelcache._objects.rawjson import UNDECODABLE, members_of, without_managed_fields
-from labelcache._objects.records import squashed
+from labelcache._objects.records import RecordDecoder, squashed
 
 T = TypeVar("T")
 
@@ -48,8 +49,14 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
     uid: str
     resource_version: str
     _labels: bytes | FrozenDict  # JSON until they are read, since the garbage collector has to walk each FrozenDict
-    _sections: dict[str, bytes]
     _codec: Unpacker
+    _places: Places
+    _first: bytes = b""
+    _second: bytes = b""
+    _third: bytes = b""
+    _fourth: bytes = b""
+    _fifth: bytes = b""
+    _rest: tuple[bytes, ...] = ()
 
     __setitem__ = __delitem__ = refuse
 
@@ -70,7 +77,7 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
     @property
     def kind(self) -> str:
         """Such as "Pod". It is "" only in a `Store`, for an object that was given without one."""
-        return str(self["kind"] or "") if "kind" in self._sections else ""
+        return str(self["kind"] or "") if "kind" in self._places else ""
 
     @property
     def annotations(self) -> Mapping[str, str]:
@@ -90,9 +97,9 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
     def to_dict(self) -> dict[str, Any]:
         """A private copy, as plain dicts and lists."""
         whole = {}
-        for name, packed in self._sections.items():
+        for name, place in self._places.items():
             try:
-                whole[name] = _decode(self._codec.unpack(packed))
+                whole[name] = _decode(self._codec.unpack(place(self)))
             except UNDECODABLE as error:
                 raise _undecodable(self, name, type(error)) from None
         return whole
@@ -102,7 +109,8 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
         if self._codec.metadata_only:
             check_sections(section_names(cls))
         if (build := model_builder(cls)) is None:
-            return as_record(self, cls)
+            decoder = record_decoder(cast(Any, cls))
+            return as_record(self, decoder, wanted_text(self, decoder))  # type: ignore[no-any-return]
         whole = self.to_dict()
         try:
             return cast(T, build(whole))
@@ -113,7 +121,7 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
     def __getitem__(self, section: str) -> Any:
         if section not in self:
             raise KeyError(section)
-        text = self._codec.unpack(self._sections[section])
+        text = self._codec.unpack(self._places[section](self))
         try:
             return freeze(_decode(text))
         except UNDECODABLE as error:
@@ -132,34 +140,34 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
         return PartlyReadDict(members)
 
     def __contains__(self, section: object) -> bool:
-        if section in self._sections:
+        if section in self._places:
             return True
         if self._codec.metadata_only:
             raise _not_cached(section)
         return False
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._sections)
+        return iter(self._places)
 
     def __len__(self) -> int:
-        return len(self._sections)
+        return len(self._places)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Resource):
             return self.to_dict() == dict(other) if isinstance(other, Mapping) else NotImplemented
         if self.key != other.key or self.resource_version != other.resource_version:
             return False
-        ours, theirs, same_codec = self._sections, other._sections, self._codec is other._codec
-        if same_codec and ours == theirs:
+        ours, theirs, same_codec = self._places, other._places, self._codec is other._codec
+        if same_codec and all_slots(self) == all_slots(other):
             return True
         return ours.keys() == theirs.keys() and all(
-            (same_codec and ours[name] == theirs[name]) or self._canonical(name) == other._canonical(name)
+            (same_codec and ours[name](self) == theirs[name](other)) or self._canonical(name) == other._canonical(name)
             for name in ours
         )
 
     def _canonical(self, section: str) -> bytes:
         """As JSON, in which 1 is not true, and without regard to the order of keys."""
-        text = self._codec.unpack(self._sections[section])
+        text = raw_section(self, section)
         try:
             return _encode_sorted(_decode(text))
         except UNDECODABLE:  # a table compares objects, and must get past every one
@@ -189,7 +197,7 @@ def find_values(resource: Resource, steps: Steps, decode: Callable[[Any], Any] =
     section = str(steps[0])
     if section not in resource:
         return []
-    text = resource._codec.unpack(resource._sections[section])
+    text = resource._codec.unpack(resource._places[section](resource))
     if section == "metadata" and len(steps) > 1 and steps[1] not in ("managedFields", ...):
         text = without_managed_fields(text)
     try:
@@ -203,15 +211,25 @@ def _undecodable(resource: Resource, part: str, error: type[Exception]) -> Objec
     return ObjectError(f"{quoted(resource.key, 320)} cannot be decoded: something in {quoted(part)} {cause}")
 
 
-def as_record(resource: Resource, target: type[T]) -> T:
-    """Only the sections that a Struct or a dataclass asks for are unpacked."""
-    decode = record_decoder(cast(Any, target)).decode
+def wanted_text(resource: Resource, decoder: RecordDecoder) -> bytes:
+    """The object as JSON, with only the sections that a Struct or a dataclass asks for."""
+    places, unpack = resource._places, resource._codec.unpack
+    parts: list[bytes] = []
+    for name, lead, is_trimmed in decoder.outline(tuple(places)):
+        text = unpack(places[name](resource))
+        parts += lead, without_managed_fields(text) if is_trimmed else text
+    parts.append(b"}" if parts else b"{}")
+    return b"".join(parts)
+
+
+def as_record(resource: Resource, decoder: RecordDecoder, text: bytes) -> Any:
+    """`text` is its `wanted_text`."""
     try:
-        return decode(resource._sections, resource._codec.unpack)  # type: ignore[no-any-return]
+        return decoder.decode(text)
     except Exception as error:
         if is_interruption(error.__cause__ or error):
             raise
-        refusal = misfit(resource.key, target, error)
+        refusal = misfit(resource.key, decoder.target, error)
     raise refusal
 
 
@@ -240,7 +258,7 @@ def have_same_labels(one: Resource, other: Resource) -> bool:
 
 def is_stub(resource: Resource) -> bool:
     """A stub stands for an object of another shard. It has only a key, a uid and a version."""
-    return not resource._sections
+    return not resource._places
 
 
 def is_metadata_only(resource: Resource) -> bool:
@@ -248,22 +266,23 @@ def is_metadata_only(resource: Resource) -> bool:
 
 
 def packed_size(resource: Resource) -> int:
-    return sum(map(len, resource._sections.values()))
+    return sum([len(place(resource)) for place in resource._places.values()])
 
 
 def packed_section(resource: Resource, section: str) -> bytes | None:
     """As it is stored. Within one store, equal bytes mean equal content."""
-    return resource._sections.get(section)
+    place = resource._places.get(section)
+    return place(resource) if place else None
 
 
 def raw_section(resource: Resource, section: str) -> bytes:
     """As JSON."""
-    return resource._codec.unpack(resource._sections.get(section, b"null"))
+    return resource._codec.unpack(packed_section(resource, section) or b"null")
 
 
 def raw_sections(resource: Resource) -> dict[str, Any]:
     """The object for a JSON encoder, without decoding it."""
-    return {name: msgspec.Raw(resource._codec.unpack(packed)) for name, packed in resource._sections.items()}
+    return {name: msgspec.Raw(resource._codec.unpack(place(resource))) for name, place in resource._places.items()}
 
 
 class Deleted(msgspec.Struct, frozen=True, gc=False):

@@ -5,13 +5,13 @@ from __future__ import annotations
 import builtins
 import weakref
 from operator import itemgetter
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from pyroaring import BitMap
 
-from labelcache._objects.decode import section_names
+from labelcache._objects.decode import record_decoder, section_names
 from labelcache._objects.immutable import check_immutable, frozen
-from labelcache._objects.resource import Resource, Update, as_record, check_sections
+from labelcache._objects.resource import Resource, Update, as_record, check_sections, wanted_text
 from labelcache._selectors.fields import Fields
 from labelcache._selectors.requirement import EVERYTHING, Terms
 from labelcache._selectors.selector import SelectorLike
@@ -22,6 +22,8 @@ from labelcache._store.query import ByName, Compiled, Namespaces, Query
 
 T = TypeVar("T")
 
+_UNPACKED_AT_ONCE = 16  # a run of unpacking and then one of decoding are quicker than the two in turn
+
 
 class _Decoded(Generic[T]):
     """The part that its table refers to, so that a `Typed` which is dropped can be collected."""
@@ -29,6 +31,7 @@ class _Decoded(Generic[T]):
     def __init__(self, target: type[T]) -> None:
         self.target = target
         self._needs_freezing = check_immutable(target)
+        self._decoder = record_decoder(cast(Any, target))
         self._values: builtins.list[Any] = []  # by row
         self._rows = BitMap()  # a row is here only while its value is kept
 
@@ -55,12 +58,14 @@ class _Decoded(Generic[T]):
         return self._values[row]  # type: ignore[no-any-return]
 
     def _decode(self, contents: Contents, rows: builtins.list[int]) -> None:
-        objects, values = contents.objects, self._values
+        objects, values, decoder = contents.objects, self._values, self._decoder
         values += [None] * (len(objects) - len(values))
-        for row in rows:
-            value = as_record(objects[row], self.target)
-            values[row] = frozen(value) if self._needs_freezing else value
-            self._rows.add(row)
+        for start in range(0, len(rows), _UNPACKED_AT_ONCE):
+            some = rows[start : start + _UNPACKED_AT_ONCE]
+            for row, text in zip(some, [wanted_text(objects[row], decoder) for row in some], strict=True):
+                value = as_record(objects[row], decoder, text)
+                values[row] = frozen(value) if self._needs_freezing else value
+                self._rows.add(row)
 
 
 class Typed(Generic[T]):
