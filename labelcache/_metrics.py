@@ -3,16 +3,16 @@
 prometheus-client's own Histogram takes longer to observe than a query takes to run, so the numbers are kept
 in plain lists and one collector per registry presents them. Users that share labels share series.
 
-There is no lock, which a forked child could inherit held. Each update is one `+=`, and CPython does not switch
-threads within that.
+There is no lock, which a forked child could inherit held. Each update is one `+=`, `append` or swap, and CPython
+does not switch threads within those.
 """
 
 from __future__ import annotations
 
-from bisect import bisect_left
+import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -25,6 +25,8 @@ Labels = tuple[str, ...]
 QUERY_SECONDS = (1e-6, 2.5e-6, 5e-6, 1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.1, 1.0)
 WORK_SECONDS = (1e-4, 1e-3, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 300.0)
 RESULT_SIZES = (0, 1, 10, 100, 1_000, 10_000, 100_000)
+
+_MOST_RECENT = 256
 
 
 class Family(NamedTuple):
@@ -62,12 +64,24 @@ GAUGES = {
 
 
 class Histogram:
-    __slots__ = ("bounds", "counts", "total")
+    """Values wait in `recent`, since sorting many into buckets at once costs a third as much for each."""
+
+    __slots__ = ("bounds", "cumulative", "recent", "total")
 
     def __init__(self, bounds: Sequence[float]) -> None:
-        self.bounds = bounds
-        self.counts = [0] * (len(bounds) + 1)
+        self.bounds = (*bounds, math.inf)
+        self.cumulative = [0] * len(self.bounds)
         self.total = 0.0
+        self.recent: list[float] = []
+
+    def settle(self) -> None:
+        fresh: list[float] = []
+        values, self.recent = self.recent, fresh
+        values.sort()
+        counts, total = [bisect_right(values, bound) for bound in self.bounds], sum(values)
+        for at in reversed(range(len(counts))):  # so that no bucket is ever seen with more than a wider one
+            self.cumulative[at] += counts[at]
+        self.total += total
 
 
 class QueryMeter:
@@ -80,13 +94,12 @@ class QueryMeter:
         self._sizes = exporter.histogram("query_result_size", labels, RESULT_SIZES)
 
     def observe(self, seconds: float, size: int | None) -> None:
-        histogram = self._seconds
-        histogram.counts[bisect_left(QUERY_SECONDS, seconds)] += 1
-        histogram.total += seconds
+        self._seconds.recent.append(seconds)
         if size is not None:
-            histogram = self._sizes
-            histogram.counts[bisect_left(RESULT_SIZES, size)] += 1
-            histogram.total += size
+            self._sizes.recent.append(size)
+        if len(self._seconds.recent) >= _MOST_RECENT:
+            self._seconds.settle()
+            self._sizes.settle()
 
 
 class Metrics(dict[str, QueryMeter]):
@@ -109,8 +122,9 @@ class Metrics(dict[str, QueryMeter]):
 
     def observe(self, name: str, seconds: float) -> None:
         histogram = self._exporter.histogram(name, self.labels, WORK_SECONDS)
-        histogram.counts[bisect_left(WORK_SECONDS, seconds)] += 1
-        histogram.total += seconds
+        histogram.recent.append(seconds)
+        if len(histogram.recent) >= _MOST_RECENT:
+            histogram.settle()
 
     def open(self) -> None:
         self._exporter.sources[id(self)] = self
@@ -142,8 +156,8 @@ class Exporter:
             for name, family in table.items()
         }
         for (name, labels), histogram in self._histograms.copy().items():
-            edges = [*map(floatToGoString, histogram.bounds), "+Inf"]
-            buckets = list(zip(edges, accumulate(histogram.counts.copy()), strict=True))
+            histogram.settle()
+            buckets = list(zip(map(floatToGoString, histogram.bounds), histogram.cumulative.copy(), strict=True))
             families[name].add_metric(labels, buckets, histogram.total)
         for (name, labels), count in self.counters.copy().items():
             families[name].add_metric(labels, count)
