@@ -19,10 +19,10 @@ _place_in = re.compile(r" - at ((?:`key` in )?`\$[^`']*`)\Z").search
 _type_info = lru_cache(maxsize=256)(inspect.type_info)
 
 
-def model_builder(target: Any) -> Callable[[dict[str, Any]], Any] | None:
-    """What builds a model from a whole object. None if the target is not a model."""
+def model_builder(target: Any) -> Callable[[bytes], Any] | None:
+    """What builds a model from a whole object's JSON. None if the target is not a model."""
     if hasattr(target, "model_validate") and "openapi_types" not in vars(target):  # the caller's own pydantic model
-        return target.model_validate  # type: ignore[no-any-return]
+        return lambda text: target.model_validate(msgspec.json.decode(text))
     return builder(target) if hasattr(target, "openapi_types") else None
 
 

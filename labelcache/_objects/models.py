@@ -1,12 +1,13 @@
 """Builds generated models from wire format, without their constructors, which are slow and reject real data.
 
 Each model gets a function written for it, as dataclasses do, because plain attribute stores are several times
-quicker than filling a `__dict__` in a loop:
+quicker than filling a `__dict__` in a loop. `data` is a Struct with the model's fields, which is quicker both to
+decode and to read than a dict:
 
     def V1Probe(data):
         instance = new(V1Probe_class)
-        instance._period_seconds = data.get("periodSeconds")
-        instance._http_get = None if (v0 := data.get("httpGet")) is None else V1HTTPGetAction(v0)
+        instance._period_seconds = data.period_seconds
+        instance._http_get = None if (v0 := data.http_get) is None else V1HTTPGetAction(v0)
         ...
 """
 
@@ -19,17 +20,20 @@ from datetime import date, datetime
 from functools import cache
 from typing import Any
 
+import msgspec
+
 _AS_IT_IS = {"str", "int", "long", "float", "bool", "bytes", "object"}
 _match_container = re.compile(r"[lL]ist\[(?P<item>.*)\]|[dD]ict[(\[]str, (?P<value>.*)[)\]]").fullmatch
 
 
 @cache
-def builder(model: Any) -> Callable[[dict[str, Any]], Any]:
+def builder(model: Any) -> Callable[[bytes], Any]:
+    """It takes JSON."""
     generated = next(each for each in model.__mro__ if "openapi_types" in vars(each))
     writer = _Writer(sys.modules[generated.__module__])
     writer.write("build", model)
-    build: Callable[[dict[str, Any]], Any] = writer.names["build"]
-    return build
+    build, decode = writer.names["build"], msgspec.json.Decoder(writer.structs["build"]).decode
+    return lambda text: build(decode(text))
 
 
 class _Writer:
@@ -38,17 +42,28 @@ class _Writer:
     def __init__(self, module: Any) -> None:
         self.names: dict[str, Any] = {"datetime": datetime.fromisoformat, "date": date.fromisoformat}
         self.names["new"] = object.__new__
+        self.structs: dict[str, Any] = {}  # by function
         self._models = sys.modules[module.__package__]
         self._module = module
 
     def write(self, function: str, model: Any) -> None:
         self.names[function] = None  # models can refer to each other
         self.names[f"{function}_class"] = model
+        fields = [(name, Any, None) for name in model.openapi_types]
+        struct = self.structs[function] = msgspec.defstruct(function, fields, rename=model.attribute_map, gc=False)
         stores = (
             self._pydantic_stores(function, model) if hasattr(model, "model_fields") else self._stores(function, model)
         )
         body = "".join(f"    {line}\n" for line in (f"instance = new({function}_class)", *stores, "return instance"))
         exec(f"def {function}(data):\n{body}", self.names)
+        # msgspec reads these when a decoder is made, and by then every Struct that they name exists.
+        struct.__annotations__ = {name: self._type(each) for name, each in model.openapi_types.items()}
+
+    def _type(self, type_name: str) -> Any:
+        if container := _match_container(type_name):
+            inner = self._type(container["item"] or container["value"])
+            return Any if inner is Any else (list[inner] if container["item"] else dict[str, inner]) | None  # type: ignore[valid-type]
+        return self.structs[type_name] | None if type_name in self.structs else Any
 
     def _stores(self, function: str, model: Any) -> list[str]:
         lenient = self._module.Configuration()
@@ -78,7 +93,7 @@ class _Writer:
         ]
 
     def _value(self, model: Any, attribute: str) -> str:
-        source = f"data.get({model.attribute_map[attribute]!r})"
+        source = f"data.{attribute}"
         return self._convert(model.openapi_types[attribute], f"(v0 := {source})", 0) or source
 
     def _convert(self, type_name: str, binding: str, depth: int) -> str | None:

@@ -22,6 +22,7 @@ T = TypeVar("T")
 METADATA_SECTIONS = frozenset({"apiVersion", "kind", "metadata"})
 
 _decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -108,15 +109,10 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
         """A private copy, as a generated model such as V1Pod, a msgspec Struct or a dataclass."""
         if self._codec.metadata_only:
             check_sections(section_names(cls))
-        if (build := model_builder(cls)) is None:
-            decoder = record_decoder(cast(Any, cls))
-            return as_record(self, decoder, wanted_text(self, decoder))  # type: ignore[no-any-return]
-        whole = self.to_dict()
-        try:
-            return cast(T, build(whole))
-        except (ValueError, TypeError, AttributeError) as error:
-            refusal = misfit(self.key, cls, error)
-        raise refusal  # outside the handler, so that no traceback shows a message that quotes a value
+        if build := model_builder(cls):
+            return cast(T, as_model(self, cls, build))
+        decoder = record_decoder(cast(Any, cls))
+        return cast(T, as_record(self, decoder, wanted_text(self, decoder)))
 
     def __getitem__(self, section: str) -> Any:
         if section not in self:
@@ -209,6 +205,18 @@ def find_values(resource: Resource, steps: Steps, decode: Callable[[Any], Any] =
 def _undecodable(resource: Resource, part: str, error: type[Exception]) -> ObjectError:
     cause = "is nested too deeply" if error is RecursionError else "holds text or a number that is not valid"
     return ObjectError(f"{quoted(resource.key, 320)} cannot be decoded: something in {quoted(part)} {cause}")
+
+
+def as_model(resource: Resource, target: Any, build: Callable[[bytes], Any], without: tuple[str, ...] = ()) -> Any:
+    """`without` names sections to leave out."""
+    sections = raw_sections(resource)
+    for name in without:
+        del sections[name]
+    try:
+        return build(_encode(sections))
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        refusal = misfit(resource.key, target, error)
+    raise refusal  # outside the handler, so that no traceback shows a message that quotes a value
 
 
 def wanted_text(resource: Resource, decoder: RecordDecoder) -> bytes:

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from pyroaring import BitMap
 
-from labelcache._selectors.requirement import NAME, Key, Range, Requirement, Term, Terms, namespaces_within
+from labelcache._selectors.requirement import NAME, NAMESPACE, Key, Range, Requirement, Term, Terms, namespaces_within
 from labelcache._store.index import Column, Index
 
 _SIZE = itemgetter(0)
@@ -96,7 +96,7 @@ def select(source: Source, terms: Terms, record: _Record | None = None) -> BitMa
 def select_term(source: Source, term: Term, record: _Record | None = None, among: BitMap | None = None) -> BitMap:
     """A row that a derived column has failed on counts as having the values that it last had."""
     for each in term:
-        if type(each.key) is not str and _is_unindexed(source, each):
+        if type(each.key) is not str and each.key is not NAMESPACE and _is_unindexed(source, each):
             return _select_in_stages(source, term, record, among)
     return _select_indexed(source, term, record, among)
 
@@ -169,27 +169,26 @@ def _size(source: Source, term: Term, most_rows: float) -> tuple[list[_Sized], l
         column = source.column(requirement.key)
         values = requirement.values
         if column is None:
-            postings = []
+            sized: _Sized = 0, requirement, []
         elif values is None:
-            postings = [column.present]
+            sized = len(column.present), requirement, [column.present]
         elif isinstance(values, frozenset):
-            postings = _postings(column, values)
+            sized = _with_postings(requirement, column, values)
         else:
             patterns.append((*column.candidates(values), requirement, column, values))
             continue
-        (negatives if requirement.negated else positives).append((sum(map(len, postings)), requirement, postings))
+        (negatives if requirement.negated else positives).append(sized)
     positives.sort(key=_SIZE)
     if not patterns:
         return positives, negatives
     smallest = min(positives[0][0], most_rows) if positives else most_rows
     for count, candidates, requirement, column, pattern in sorted(patterns, key=_SIZE):
-        sized = negatives if requirement.negated else positives
         if count > smallest:
-            sized.append((len(column.present), requirement, None))
+            sized = len(column.present), requirement, None
         else:
-            postings = _postings(column, filter(pattern.__contains__, candidates))
-            sized.append((sum(map(len, postings)), requirement, postings))
-            smallest = smallest if requirement.negated else min(smallest, sized[-1][0])
+            sized = _with_postings(requirement, column, filter(pattern.__contains__, candidates))
+            smallest = smallest if requirement.negated else min(smallest, sized[0])
+        (negatives if requirement.negated else positives).append(sized)
     positives.sort(key=lambda each: (each[2] is None, each[0]))
     return positives, negatives
 
@@ -208,8 +207,13 @@ def _without_looser_ranges(term: Term) -> list[Requirement]:
     return others + [requirement for _, requirement in tightest.values()]
 
 
-def _postings(column: Column, values: Iterable[str]) -> list[BitMap]:
-    return list(filter(None, map(column.postings.get, values)))
+def _with_postings(requirement: Requirement, column: Column, values: Iterable[str]) -> _Sized:
+    size, found, postings = 0, [], column.postings
+    for value in values:
+        if value in postings:
+            found.append(posting := postings[value])
+            size += len(posting)
+    return size, requirement, found
 
 
 def _union(postings: list[BitMap]) -> BitMap:

@@ -8,11 +8,13 @@ from dataclasses import replace
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import msgspec
+
 from labelcache._errors import LabelCacheError
 from labelcache._kube.stream import SLICE
 from labelcache._metrics import Metrics
 from labelcache._objects.models import builder
-from labelcache._objects.resource import Resource
+from labelcache._objects.resource import Resource, as_model
 from labelcache._runtime.background import Background
 from labelcache._runtime.caller import Caller
 from labelcache._runtime.factory import InformerFactory
@@ -36,14 +38,15 @@ class Found(NamedTuple):
     def slices(self, package: ModuleType, type_name: str) -> Iterator[Any]:
         """The answer in a client's own classes, again and again, each time with another slice of its items."""
         model = getattr(package, type_name, None)  # CustomObjectsApi gives dicts
-        build = builder(getattr(package, model.openapi_types["items"][len("list[") : -1])) if model else None
-        answer: Any = builder(model)(self.envelope | {"items": []}) if model else self.envelope | {"items": []}
+        item_model = model and getattr(package, model.openapi_types["items"][len("list[") : -1])
+        build = builder(item_model) if model else msgspec.json.decode
+        empty: dict[str, Any] = self.envelope | {"items": []}
+        answer: Any = builder(model)(msgspec.json.encode(empty)) if model else empty
         items = answer.items if model else answer["items"]
         for resource in self.objects:
-            item = resource.to_dict()
-            if not self.is_custom:
-                del item["kind"], item["apiVersion"]
-            items.append(build(item) if build else item)
+            items.append(
+                as_model(resource, item_model or dict, build, () if self.is_custom else ("kind", "apiVersion"))
+            )
             if len(items) % SLICE == 0:
                 yield answer
         yield answer
