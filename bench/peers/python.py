@@ -36,7 +36,7 @@ class LabelCache:
         return lambda: addresses.from_attributes(typed.list(selector, namespace=namespace))
 
     def annotations(self, key):
-        return self.informer.get(key)["metadata"]["annotations"]
+        return self.informer.get(key).annotations
 
 
 class ListCalls:

@@ -31,6 +31,7 @@ class Channel:
         self._path = self._token = ""  # of the latest request
         self._client: Any = None
         self._closed = False
+        self.socket: Any = None  # of the response that is being read, unless that had all arrived with its headers
         self.connection: object = None  # stands for the latest response's; None if that did not keep it open
 
     @property
@@ -58,13 +59,16 @@ class Channel:
             response = await self._request(path, query, patience, accept)
         if response.headers.get("Connection", "").lower() == "close" or response.version == aiohttp.HttpVersion10:
             self.connection = None
+        transport = response.connection and response.connection.transport
         try:
+            self.socket = transport and transport.get_extra_info("socket")
             with closing(Body(response, silence=silence or patience, due=due)) as body:
                 yield body
         except (aiohttp.ClientError, OSError) as error:
             assert self._endpoint
             raise network_fault(error, self._endpoint) from None
         finally:
+            self.socket = None
             _finish(response)
 
     def fault_in(self, status: bytes, code: int = 0, retry_after: str = "") -> Fault:

@@ -17,6 +17,7 @@ from labelcache._kube.channel import Channel
 from labelcache._kube.collection import Collection
 from labelcache._kube.discovery import Discovery, UnknownResource
 from labelcache._kube.faults import Fault, Overrun, as_fault
+from labelcache._kube.gathering import Gathering
 from labelcache._kube.listing import Listing
 from labelcache._kube.policy import GRACE, Policy
 from labelcache._kube.proof import Round
@@ -64,6 +65,7 @@ class Reflector:
         self._audit: Audit | None = None
         self._audit_task: asyncio.Task[None] | None = None
         self._plan_changed = Wakeup()
+        self._gathering = Gathering()
         self._tasks = Tasks(self._all_tasks)
         self._spawn(self._run())
         self._spawn(self._run_beside())
@@ -78,6 +80,10 @@ class Reflector:
             self._plan_changed.set()
         elif self._state.hurry(moment):
             self._give_up(_Hurry())
+
+    def expect_write(self) -> None:
+        """Its event is to be read as soon as it arrives."""
+        self._gathering.pause()
 
     async def history(
         self, namespace: str, name: str, since: str, *, metadata_only: bool
@@ -222,12 +228,15 @@ class Reflector:
                     work_left = sink.apply(updates, self._published.version)
                     state.advanced(reached, bool(updates), now())
                     self._publish()
+                    self._gathering.note(len(updates), channel.socket)
                     if work_left:
                         await apply_in_slices(self._sink, [])
         except Overrun as overrun:
             state.watch_ended(now(), overrun)
         else:
             state.watch_ended(now())
+        finally:
+            self._gathering.release()
 
     def _open_watch(self, channel: Channel, version: str, seconds: int) -> AbstractAsyncContextManager[Batches]:
         habits = self._state.habits

@@ -227,10 +227,12 @@ class WriteTracker:
     # Asking the server
 
     def _inquire(self, followed: Followed) -> None:
+        concerned = list(self._freshness.concerned(followed.terms))
+        for namespace in concerned:
+            self._reflectors[namespace].expect_write()
         will_show = followed.makes_an_event or (followed.was_held and not self._table.scope.filtered)
         if will_show or followed.last_resort or not followed.needs_asking:
             return
-        concerned = list(self._freshness.concerned(followed.terms))
         since = self._replay_from(concerned[0], followed) if len(concerned) == 1 else None
 
         def want_proof() -> None:
