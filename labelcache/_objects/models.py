@@ -84,9 +84,14 @@ class _Writer:
         self.names[f"{function}_fields"] = set(fields)
         for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__"):
             self.names[f"set{slot}"] = [vars(each)[slot] for each in model.__mro__ if slot in vars(each)][-1].__set__
-        values = ", ".join(f"{name!r}: {self._value(model, attribute)}" for name, attribute in fields.items())
+        self.names[f"{function}_blank"] = dict.fromkeys(fields)
         return [
-            f"set__dict__(instance, {{{values}}})",
+            f"values = {function}_blank.copy()",
+            *(
+                f"if data.{attribute} is not None: values[{name!r}] = {self._value(model, attribute)}"
+                for name, attribute in fields.items()
+            ),
+            "set__dict__(instance, values)",
             f"set__pydantic_fields_set__(instance, {function}_fields)",
             "set__pydantic_extra__(instance, None)",
             "set__pydantic_private__(instance, None)",

@@ -55,25 +55,30 @@ def _parse(path: str) -> Steps:
 
 def walk(node: Any, steps: Steps, at: int = 0, decode: Callable[[Raw], Any] = msgspec.json.decode) -> list[Any]:
     """Every value at the path, nulls left out. `Raw` JSON is decoded only along the way."""
-    if at == len(steps):
-        value = decode(node) if type(node) is Raw else node
-        return [] if value is None else [value]
-    if type(node) is Raw:
-        node = open_level(node)
-    step = steps[at]
-    if step is ...:
-        items = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
-        return [value for item in items for value in walk(item, steps, at + 1, decode)]
-    if isinstance(step, int):
-        inside = isinstance(node, list) and -len(node) <= step < len(node)
-        return walk(node[step], steps, at + 1, decode) if inside else []
-    if isinstance(node, list):
-        raise SelectorError(f"the path meets a list before {quoted(step)}; put [*] or an index there")
-    while isinstance(node, dict):
+    while at < len(steps):
+        if type(node) is Raw:
+            node = open_level(node)
+        step = steps[at]
         at += 1
-        if step in node and (found := walk(node[step], steps, at, decode)):
+        if step is ...:
+            found = []
+            for item in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+                found += walk(item, steps, at, decode)
             return found
-        if at == len(steps) or not isinstance(steps[at], str):
-            break
-        step = f"{step}.{steps[at]}"  # the dot may belong to the key, as in `capacity.nvidia.com/gpu`
-    return []
+        if isinstance(step, int):
+            if not (isinstance(node, list) and -len(node) <= step < len(node)):
+                return []
+            node = node[step]
+        elif isinstance(node, dict):
+            while at < len(steps) and isinstance(steps[at], str):
+                if step in node and (found := walk(node[step], steps, at, decode)):
+                    return found
+                step = f"{step}.{steps[at]}"  # the dot may belong to the key, as in `capacity.nvidia.com/gpu`
+                at += 1
+            node = node.get(step)
+        elif isinstance(node, list):
+            raise SelectorError(f"the path meets a list before {quoted(step)}; put [*] or an index there")
+        else:
+            return []
+    value = decode(node) if type(node) is Raw else node
+    return [] if value is None else [value]

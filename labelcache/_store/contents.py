@@ -6,46 +6,36 @@ from collections.abc import Callable, Collection, Hashable
 
 from pyroaring import BitMap
 
-from labelcache._errors import SelectorError, quoted
-from labelcache._objects.paths import parse_path
 from labelcache._objects.resource import Resource, have_same_labels, plain_labels
-from labelcache._selectors.fields import as_strings, reader_of, values_of
+from labelcache._selectors.fields import values_of
 from labelcache._selectors.requirement import (
     NAME,
     NAMESPACE,
-    Counted,
     Custom,
-    Field,
-    Joint,
     Key,
     Term,
     Terms,
     keys_beyond_labels,
 )
 from labelcache._store import planner
+from labelcache._store.columns import DerivedColumns
 from labelcache._store.derived import (
-    CustomIndex,
     DerivedColumn,
-    Extractor,
     Failures,
-    Recipe,
-    check_index_name,
-    extractor,
 )
 from labelcache._store.index import Column, Index
 from labelcache._store.order import Order
 from labelcache._store.reverse import Report, SelectorIndex
 from labelcache._store.scope import Scope
 
-_SPARE_COLUMNS_KEPT = 16
 _DICTS_OF_ROWS = 16
 
 
 class Contents:
     """A table lends this to one function at a time, and is alone in changing which objects it has.
 
-    `objects` and `custom` are the truth, and `rebuilt()` makes all the rest from them. What a read adds (a column,
-    ranks, an answer) is finished before it is put in place, or mends itself, so an interrupted read harms nothing.
+    `objects` and users' own indexes are the truth, and `rebuilt()` makes all the rest from them. What a read adds (a
+    column, ranks, an answer) is put in place only when finished, or mends itself, so an interrupted read harms nothing.
     """
 
     def __init__(
@@ -60,14 +50,11 @@ class Contents:
         for row in occupied:
             self._rows[hash(objects[row].key) % _DICTS_OF_ROWS][objects[row].key] = row
             self.index.add(row, objects[row].namespace, plain_labels(objects[row]))
-        self.derived: dict[Key, DerivedColumn] = {}
-        self.custom: dict[str, CustomIndex] = {}
+        self.derived = DerivedColumns(objects, self.index.rows, is_subscribed)
         self.answers: dict[Hashable, list[Resource]] = {}  # small recent ones, good until the next change
         self._order = Order(objects, occupied)
         self._selectors: dict[tuple[str | None, bool], SelectorIndex] = {}  # by the arguments of `selecting`
         self._free_rows = [row for row, resource in enumerate(objects) if resource is None]
-        self._indexes_added = 0
-        self._has_new_column = False
         self._is_subscribed = is_subscribed
         self._report = report
 
@@ -76,11 +63,7 @@ class Contents:
         objects = self.objects.copy()
         objects[row : row + 1] = [resource]  # type: ignore[list-item]
         copy = Contents(self.scope, objects, self._is_subscribed, self._report)
-        copy.custom, copy._indexes_added = self.custom, self._indexes_added
-        for key, column in self.derived.items():
-            copy._build(key, column.recipe)
-            for failed in copy.derived[key].failures:
-                copy.derived[key].set(failed, column.by_row.get(failed, ()))
+        copy.derived = self.derived.rebuilt(objects, copy.index.rows)
         return copy
 
     # Reading
@@ -108,15 +91,9 @@ class Contents:
         return found
 
     def column(self, key: Key) -> Column | None:
-        """A derived column is made on first use, with every row unread."""
         if type(key) is str:
             return self.index.columns.get(key)
-        if key == NAMESPACE:
-            return self.index.namespaces
-        if key not in self.derived:
-            self.derived[key] = DerivedColumn(self._recipe_for(key), self.index.rows.copy())
-            self._has_new_column = True
-        return self.derived[key]
+        return self.index.namespaces if key == NAMESPACE else self.derived.column(key, self.scope)
 
     def has_unread(self, key: Key) -> bool:
         column = self.column(key)
@@ -239,54 +216,3 @@ class Contents:
             for selectors in self._selectors.values():
                 selectors.put(row, new)
         return changed
-
-    # Derived columns
-
-    def add_custom(self, name: str, source: str | Extractor, owner: object) -> None:
-        check_index_name(name, self.scope)
-        if existing := self.custom.get(name):
-            if existing.source != source:
-                raise SelectorError(f"there is already another index named {quoted(name)}")
-            self.custom[name] = existing._replace(owners=existing.owners | {owner})
-            return
-        extract = extractor(source, self.scope)
-        self._indexes_added += 1
-        key = Custom(name, self._indexes_added)
-        self._build(key, Recipe(f"the index {quoted(name)}", lambda resource: as_strings(extract(resource))))
-        self.custom[name] = CustomIndex(key, source, frozenset((owner,)))
-
-    def disown_custom(self, owner: object) -> None:
-        for name, index in list(self.custom.items()):
-            if others := index.owners - {owner}:
-                self.custom[name] = index._replace(owners=others)
-            else:
-                del self.custom[name]
-
-    def drop_unowned_columns(self) -> None:
-        owned = {index.key for index in self.custom.values()}
-        for key in [key for key in self.derived if isinstance(key, Custom) and key not in owned]:
-            del self.derived[key]
-
-    def _recipe_for(self, key: Key) -> Recipe:
-        if isinstance(key, Custom):
-            raise SelectorError(
-                f"the index {quoted(key.name)} ended with the informer that added it; add it on this informer too"
-            )
-        for part in key.keys if isinstance(key, Joint) else (key,):
-            if isinstance(part, Field):
-                self.scope.check_path(part.path)
-        section = str(parse_path(key.path)[0]) if isinstance(key, Field) and not key.fallback else None
-        return Recipe(f"reading {key}", reader_of(key), section)
-
-    def _build(self, key: Key, recipe: Recipe) -> None:
-        column = DerivedColumn(recipe, self.index.rows.copy())
-        column.fill(self.index.rows, self.objects)
-        self.derived[key] = column
-
-    def drop_spare_columns(self, in_use: Terms) -> None:
-        """There is no end to joint keys and counted paths, so only the latest stay, and those of standing queries."""
-        if self._has_new_column:
-            self._has_new_column, kept = False, keys_beyond_labels(in_use)
-            spare = [key for key in self.derived if isinstance(key, Joint | Counted) and not self._is_subscribed(key)]
-            for key in set(spare[:-_SPARE_COLUMNS_KEPT]) - kept:
-                del self.derived[key]

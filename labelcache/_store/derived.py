@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 
 from pyroaring import BitMap
 
-from labelcache._errors import LabelCacheError, ObjectError, SelectorError, is_interruption, origin, quoted
+from labelcache._errors import LabelCacheError, ObjectError, is_interruption, origin, quoted
 from labelcache._objects.paths import parse_path
 from labelcache._objects.resource import Resource, find_values, packed_section
-from labelcache._selectors.fields import is_field_name
-from labelcache._selectors.requirement import Custom
 from labelcache._store.index import Column
 from labelcache._store.scope import Scope
 
@@ -44,9 +42,8 @@ class Failures(dict[int, tuple[str, BaseException]]):
         self.rows.add(row)
 
     def forget(self, row: int) -> None:
-        if self:
-            self.rows.discard(row)
-            self.pop(row, None)
+        self.rows.discard(row)
+        self.pop(row, None)
 
     def check(self, among: BitMap | None = None) -> None:
         if self and (rows := self.rows if among is None else self.rows & among):
@@ -84,9 +81,10 @@ class DerivedColumn(Column):
         self._mend()
         if rows.intersect(self.unread):
             wanted = rows & self.unread
+            read = [self._values_of(row, objects[row]) for row in wanted]
             self._is_torn = True
-            for row in wanted:
-                if (values := self._values_of(row, objects[row])) is not None:
+            for row, values in zip(wanted, read, strict=True):
+                if values is not None:
                     self.set(row, values)
             self._is_torn = False
             self.unread -= wanted
@@ -126,7 +124,8 @@ class DerivedColumn(Column):
         except BaseException as error:
             self.failures.record(row, resource, error)
             return None
-        self.failures.forget(row)
+        if self.failures:
+            self.failures.forget(row)
         return tuple(dict.fromkeys(values)) if len(values) > 1 else values
 
     def _mend(self) -> None:
@@ -135,18 +134,3 @@ class DerivedColumn(Column):
             for row, values in self.by_row.items():
                 self.set(row, values)
             self._is_torn = False
-
-
-class CustomIndex(NamedTuple):
-    """An index that users added. It lasts while it has an owner."""
-
-    key: Custom
-    source: str | Extractor
-    owners: frozenset[object]
-
-
-def check_index_name(name: str, scope: Scope) -> None:
-    if not isinstance(name, str) or not is_field_name(name):
-        raise SelectorError(f"an index's name has only letters, digits, '_', '-', '.' and '/', not {quoted(name)}")
-    if name in scope.fields:
-        raise SelectorError(f"{quoted(name)} is one of the server's fields; query it as it is, or use another name")

@@ -11,6 +11,7 @@ from typing import Protocol
 from pyroaring import BitMap
 
 from labelcache._selectors.requirement import NAME, NAMESPACE, Key, Range, Requirement, Term, Terms, namespaces_within
+from labelcache._store.columns import DerivedColumns
 from labelcache._store.index import Column, Index
 
 _SIZE = itemgetter(0)
@@ -24,9 +25,7 @@ _Sized = tuple[int, Requirement, "list[BitMap] | None"]
 
 class Source(Protocol):
     index: Index
-
-    @property
-    def derived(self) -> Collection[Key]: ...
+    derived: DerivedColumns
 
     def column(self, key: Key) -> Column | None: ...
 
@@ -35,8 +34,6 @@ class Source(Protocol):
     def fill(self, key: Key, rows: BitMap) -> None: ...
 
     def named(self, names: Collection[str], namespaces: Collection[str], among: BitMap) -> BitMap: ...
-
-    def drop_spare_columns(self, in_use: Terms) -> None: ...
 
     def check_failures(self, terms: Terms) -> None: ...
 
@@ -88,7 +85,7 @@ def select(source: Source, terms: Terms, record: _Record | None = None) -> BitMa
             if record:
                 record("unite", f"alternative {number}", len(found), len(rows))
     if source.derived:
-        source.drop_spare_columns(terms)
+        source.derived.drop_spare(terms)
         source.check_failures(terms)
     return rows
 

@@ -206,13 +206,13 @@ def _with_fields(contents: Contents, fields: Fields) -> Term:
 
 def _field_key(contents: Contents, name: str) -> Key:
     scope = contents.scope
-    if name in contents.custom:
-        return contents.custom[name].key
+    if name in contents.derived.custom:
+        return contents.derived.custom[name].key
     if name in scope.fields:
         return scope.fields[name]
     raise SelectorError(
         f"there is no field {quoted(name)} in {scope.resource}; "
-        f"the fields are {', '.join(sorted({*scope.fields, *contents.custom}))}. add_index() adds others"
+        f"the fields are {', '.join(sorted({*scope.fields, *contents.derived.custom}))}. add_index() adds others"
     )
 
 

@@ -110,7 +110,9 @@ class Table:
         self.read(lambda *_: self._work(self._subscribe, subscriber, owner), None)
 
     def add_index(self, name: str, source: str | Extractor, owner: object) -> None:
-        self.read(lambda contents, _: self._work(contents.add_custom, name, source, owner), None)
+        self.read(
+            lambda contents, _: self._work(contents.derived.add_custom, name, source, owner, contents.scope), None
+        )
 
     def unsubscribe(self, subscriber: Subscriber) -> None:
         """It only leaves a note, so it is safe anywhere: in the garbage collector, a function or a forked child."""
@@ -165,7 +167,7 @@ class Table:
         if self._changing:
             self._contents = self._contents.rebuilt(*self._changing)
             self._changing = None
-        self._contents.drop_unowned_columns()
+        self._contents.derived.drop_unowned()
 
     def _settle(self, limit: int) -> None:
         while self._leaving:
@@ -244,8 +246,7 @@ class Table:
     def _let_go(self, owner: object) -> None:
         for subscriber in [each for each, held in self._subscriptions.items() if held.owner is owner]:
             self._drop(subscriber)
-        self._contents.disown_custom(owner)
-        self._contents.drop_unowned_columns()
+        self._contents.derived.disown(owner)
 
     def _report_bad_selector(self, resource: Resource, flaw: str) -> None:
         self._count_bad_selector()
