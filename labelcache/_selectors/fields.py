@@ -7,17 +7,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+from msgspec import Raw
+
 from labelcache._errors import ObjectError, SelectorError, quoted
-from labelcache._objects.paths import parse_path
+from labelcache._objects.paths import parse_path, walk
 from labelcache._objects.resource import Resource, find_values
 from labelcache._selectors.parser import MAX_LENGTH
-from labelcache._selectors.requirement import NAME, NAMESPACE, UID, Field, Joint, Key
+from labelcache._selectors.requirement import NAME, NAMESPACE, OWNER, UID, Field, Joint, Key
 
 Fields = str | Mapping[str, Any] | None
 Clause = tuple[str, tuple[str, ...], bool]  # a field's name, the values it may have, and whether that is negated
 
 is_field_name = re.compile(r"[\w./-]{1,253}").fullmatch
 
+_TO_OWNERS = parse_path(OWNER.path)
 _CLAUSES = re.compile(r"(?:[^,\\]|\\.?)++", re.DOTALL)
 _OPERATOR = re.compile("!=|==|=")
 _VALUE = re.compile(r"(?:[^=\\]|\\[\\,=])*+")
@@ -118,6 +121,8 @@ def reader_of(key: Key) -> Callable[[Resource], tuple[str, ...]]:
         return lambda resource: (resource.uid,) if resource.uid else ()
     if isinstance(key, Joint):
         return lambda resource: key.join(lambda part: values_of(part, resource))
+    if key == OWNER:
+        return _owners_of
     assert isinstance(key, Field), "only its table knows a custom index"
     steps, fallback = parse_path(key.path), parse_path(key.fallback) if key.fallback else ()
     default = () if key.default is None else (key.default,)
@@ -129,6 +134,16 @@ def reader_of(key: Key) -> Callable[[Resource], tuple[str, ...]]:
         return values or default
 
     return read
+
+
+def _owners_of(resource: Resource) -> tuple[str, ...]:
+    found = find_values(resource, _TO_OWNERS[:2], lambda references: _uids_in(bytes(references)))
+    return found[0] if found else ()
+
+
+@lru_cache(maxsize=64)  # replicas have the same references
+def _uids_in(references: bytes) -> tuple[str, ...]:
+    return as_strings(walk(Raw(references), _TO_OWNERS, 2))
 
 
 def as_strings(value: Any) -> tuple[str, ...]:
