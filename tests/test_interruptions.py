@@ -237,7 +237,7 @@ def test_a_write_happens_whole_or_not_at_all(written, error):
         world.check(world.objects, after)
         world.check_it_still_works()
 
-    at_every_line(scenario, error, ["_store", "_runtime/inbox.py", "_objects/codec.py"])
+    at_every_line(scenario, error, ["_store", "_runtime/inbox.py", "_objects/codec.py", "_objects/compression.py"])
 
 
 @pytest.mark.timeout(method="thread")  # the usual method needs the alarm for itself

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
 import msgspec
-import zstandard
 from msgspec import Raw
 
 from labelcache._errors import ObjectError, quoted
+from labelcache._objects.compression import Compression
 from labelcache._objects.frozen import FrozenDict
 from labelcache._objects.layout import SLOTS, Layout, Places, Stamp, layout_of
 from labelcache._objects.rawjson import UNDECODABLE, only, without_managed_fields
@@ -22,13 +21,7 @@ from labelcache._objects.wire import as_manifest, one_level
 
 Sections = dict[str, Raw]
 
-_LEVEL = -1  # level 1 saves a sixth of the bytes for 60% more time
-_WORTH_COMPRESSING = 64
-# A batch lets go of the GIL only once, and a busy thread keeps it for 5 ms each time. Not every build has batches.
-_WORTH_A_BATCH = 16 if "multi_compress_to_buffer" in zstandard.backend_features else math.inf
-_DICTIONARY_BYTES = 32 * 1024
 _RECENT_LABEL_SETS = 256  # enough for a slice of objects to be packed and then indexed
-_FRAME_START = zstandard.FRAME_HEADER[0]  # no JSON text starts with this byte
 _NO_LABELS = Raw(b"null")
 _STUB = Layout({}, ())
 
@@ -78,11 +71,8 @@ class Codec:
         self.decode_labels = lru_cache(_RECENT_LABEL_SETS)(_decode_labels)
         self._keeps = keeps
         self._label_sets: WeakValueDictionary[bytes, FrozenDict] = WeakValueDictionary()
-        self._dictionaries: list[zstandard.ZstdCompressionDict] = []  # the first one to arrive stands
-        # Two threads in one zstd context crash the interpreter, so a context is taken from here while it is in use.
-        # A lock would do as well, except that a forked child could inherit it held.
-        self._compressors: list[zstandard.ZstdCompressor] = []
-        self._decompressors: list[zstandard.ZstdDecompressor] = []
+        self._compression = Compression()
+        self.unpack = self._compression.unpack
 
     def pack(self, objects: Iterable[Sections], stamp: Stamp = ()) -> list[Resource]:
         """Pack all of the objects or raise ObjectError."""
@@ -90,7 +80,7 @@ class Codec:
         texts: list[Raw] = []
         keeps, names, layout = self._keeps, None, _STUB
         for sections in objects:
-            identities.append(identity := self._identity_in(sections))
+            identities.append(identity := _identity_in(sections))
             if keeps and not keeps(identity.uid or ""):
                 identity.labels = _NO_LABELS
                 layouts.append(_STUB)
@@ -99,8 +89,7 @@ class Codec:
                 layout = layout_of(names, stamp, self.metadata_only)  # a server may send whole objects all the same
             layouts.append(layout)
             texts += map(sections.__getitem__, layout.stored)
-        frames = iter(self._compress([text for text in texts if len(text) >= _WORTH_COMPRESSING]))
-        packed = [next(frames) if len(text) >= _WORTH_COMPRESSING else bytes(text) for text in texts]
+        packed = self._compression.pack(texts)
         resources, start = [], 0
         for identity, (places, stored) in zip(identities, layouts, strict=True):
             own: list[Any] = packed[start : (start := start + len(stored))]
@@ -114,31 +103,6 @@ class Codec:
         if labels is None:
             labels = self._label_sets[text] = FrozenDict(self.decode_labels(text) or ())
         return labels
-
-    def unpack(self, packed: bytes) -> bytes:
-        if packed[0] != _FRAME_START:
-            return packed
-        try:
-            decompressor = self._decompressors.pop()
-        except IndexError:
-            decompressor = zstandard.ZstdDecompressor(self._dictionaries[0])
-        section = decompressor.decompress(packed)
-        self._decompressors.append(decompressor)
-        return section
-
-    def _identity_in(self, sections: Sections) -> _Metadata:
-        try:
-            try:
-                return _decode_metadata(without_managed_fields(bytes(sections["metadata"])))
-            except UNDECODABLE:  # as managedFields can be
-                return _decode_metadata(only(sections["metadata"], _Metadata.__struct_encode_fields__))
-        except (KeyError, ValueError, RecursionError) as error:
-            flaw = (
-                f"the object's metadata is malformed: {error}"
-                if "metadata" in sections
-                else "the object has no metadata"
-            )
-            raise ObjectError(f"{flaw}; if it is a List, pass its items" if "items" in sections else flaw) from None
 
     def _resource(self, metadata: _Metadata, places: Places, packed: list[Any]) -> Resource:
         name, namespace = metadata.name, metadata.namespace or None
@@ -154,31 +118,18 @@ class Codec:
             key, namespace, metadata.uid or "", metadata.resource_version or "", labels, self, places, *packed
         )
 
-    def _compress(self, sections: list[Any]) -> list[bytes]:
-        if not sections:
-            return []
-        if not self._dictionaries:
-            self._dictionaries.append(_dictionary_for(sections))
+
+def _identity_in(sections: Sections) -> _Metadata:
+    try:
         try:
-            compressor: Any = self._compressors.pop()
-        except IndexError:
-            compressor = zstandard.ZstdCompressor(_LEVEL, self._dictionaries[0])
-        if len(sections) < _WORTH_A_BATCH:
-            # Copied, because what compress() returns keeps an allocation as large as its input.
-            frames = [bytes(memoryview(compressor.compress(section))) for section in sections]
-        else:
-            frames = [frame.tobytes() for frame in compressor.multi_compress_to_buffer(sections)]
-        self._compressors.append(compressor)
-        return frames
-
-
-def _dictionary_for(sample: list[Raw]) -> zstandard.ZstdCompressionDict:
-    """Objects of one kind are much alike, so the first ones seen are the dictionary for all."""
-    content = b"".join(memoryview(section)[: _DICTIONARY_BYTES // 4] for section in sample[:16])
-    dictionary = zstandard.ZstdCompressionDict(content[:_DICTIONARY_BYTES], zstandard.DICT_TYPE_RAWCONTENT)
-    dictionary.precompute_compress(level=_LEVEL)
-    zstandard.ZstdDecompressor(dictionary)  # prepares it for reading, which two threads must not do at once
-    return dictionary
+            return _decode_metadata(without_managed_fields(bytes(sections["metadata"])))
+        except UNDECODABLE:  # as managedFields can be
+            return _decode_metadata(only(sections["metadata"], _Metadata.__struct_encode_fields__))
+    except (KeyError, ValueError, RecursionError) as error:
+        flaw = (
+            f"the object's metadata is malformed: {error}" if "metadata" in sections else "the object has no metadata"
+        )
+        raise ObjectError(f"{flaw}; if it is a List, pass its items" if "items" in sections else flaw) from None
 
 
 def _what_is_wrong(labels_json: bytes) -> str:

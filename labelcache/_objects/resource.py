@@ -29,7 +29,8 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 class Unpacker(Protocol):
     metadata_only: bool
 
-    def unpack(self, packed: bytes) -> bytes: ...
+    @property
+    def unpack(self) -> Callable[[bytes], bytes]: ...
 
     @property
     def decode_labels(self) -> Callable[[bytes], Mapping[str, str] | None]: ...
