@@ -9,7 +9,9 @@ from zlib_ng import zlib_ng  # it inflates a list in half of zlib's time
 
 from labelcache._kube.faults import Fault, Overrun
 
-_MOST_INFLATED = 1024 * 1024  # at a time. Older versions of aiohttp inflate all that has arrived, a thousandfold
+# At a time. Older versions of aiohttp inflate all that has arrived, a thousandfold.
+# After larger pieces, glibc keeps megabytes of freed memory from the system.
+_MOST_INFLATED = 256 * 1024
 
 
 class Body:

@@ -77,7 +77,10 @@ class Contents:
 
     def rows_in(self, namespace: str | None) -> BitMap:
         """None is every namespace. Do not change the result."""
-        return self.index.rows if namespace is None else self.index.namespaces.postings.get(namespace, BitMap())
+        if namespace is None:
+            return self.index.rows
+        _, parts = self.index.namespaces.rows_with((namespace,))
+        return parts[0] if parts else BitMap()
 
     def sorted(self, rows: BitMap) -> list[Resource]:
         """The objects in these rows, in the server's order."""

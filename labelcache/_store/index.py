@@ -14,38 +14,65 @@ from labelcache._selectors.requirement import NAMESPACE, Key, Range, as_int64
 
 
 class Column:
-    """The postings of one key. An empty posting is dropped."""
+    """The postings of one key. An empty posting is dropped.
+
+    Many values belong to one object alone. Such a posting is just the row, since a bitmap takes 180 bytes.
+    """
 
     __slots__ = ("_numbers", "_texts", "postings", "present")
 
     def __init__(self) -> None:
-        self.postings: dict[str, BitMap] = {}
+        self.postings: dict[str, BitMap | int] = {}
         self.present = BitMap()
         self._numbers: SortedList[tuple[int, str]] | None = None  # built by the first range query
         self._texts: SortedList[str] | None = None  # and by the first glob
 
     def add(self, value: str, row: int) -> None:
         posting = self.postings.get(value)
-        if posting is None:
-            posting = self.postings[value] = BitMap()
+        if type(posting) is BitMap:
+            posting.add(row)
+        elif posting is None:
+            self.postings[value] = row
             if self._numbers is not None:
                 self._numbers.update(_numbered((value,)))
             if self._texts is not None:
                 self._texts.add(value)
-        posting.add(row)
+        else:
+            both = self.postings[value] = BitMap()  # quicker than making it from a tuple
+            both.add(posting)  # type: ignore[arg-type]
+            both.add(row)
         self.present.add(row)
 
     def remove(self, value: str, row: int) -> None:
         posting = self.postings[value]
-        posting.remove(row)
         self.present.discard(row)
-        if not posting:
-            del self.postings[value]
-            if self._numbers is not None:
-                for entry in _numbered((value,)):
-                    self._numbers.remove(entry)
-            if self._texts is not None:
-                self._texts.remove(value)
+        if type(posting) is BitMap and len(posting) > 1:
+            posting.remove(row)
+            return
+        del self.postings[value]
+        if self._numbers is not None:
+            for entry in _numbered((value,)):
+                self._numbers.remove(entry)
+        if self._texts is not None:
+            self._texts.remove(value)
+
+    def rows_with(self, values: Iterable[str]) -> tuple[int, list[BitMap]]:
+        """The total size of the values' postings, and their rows, in parts. Do not change those."""
+        size, parts, lone, postings = 0, [], [], self.postings
+        for value in values:
+            if type(posting := postings.get(value)) is BitMap:
+                parts.append(posting)
+                size += len(posting)
+            elif posting is not None:
+                lone.append(posting)
+        if lone:
+            parts.append(BitMap(lone))  # type: ignore[arg-type]
+        return size + len(lone), parts
+
+    def counts_among(self, rows: BitMap) -> Iterator[tuple[str, int]]:
+        """For each value, how many of the rows have it."""
+        for value, posting in self.postings.items():
+            yield value, int(posting in rows) if isinstance(posting, int) else posting.intersection_cardinality(rows)
 
     def candidates(self, pattern: Range | Globs) -> tuple[int, Iterator[str]]:
         """How many distinct values could match, and those values. O(log n) until they are iterated."""

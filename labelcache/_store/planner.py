@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from operator import attrgetter, itemgetter
 from typing import Protocol
@@ -165,27 +165,28 @@ def _size(source: Source, term: Term, most_rows: float) -> tuple[list[_Sized], l
     for requirement in term if len(term) < _MANY else _without_looser_ranges(term):
         column = source.column(requirement.key)
         values = requirement.values
+        postings: list[BitMap] | None
         if column is None:
-            sized: _Sized = 0, requirement, []
+            size, postings = 0, []
         elif values is None:
-            sized = len(column.present), requirement, [column.present]
+            size, postings = len(column.present), [column.present]
         elif isinstance(values, frozenset):
-            sized = _with_postings(requirement, column, values)
+            size, postings = column.rows_with(values)
         else:
             patterns.append((*column.candidates(values), requirement, column, values))
             continue
-        (negatives if requirement.negated else positives).append(sized)
+        (negatives if requirement.negated else positives).append((size, requirement, postings))
     positives.sort(key=_SIZE)
     if not patterns:
         return positives, negatives
     smallest = min(positives[0][0], most_rows) if positives else most_rows
     for count, candidates, requirement, column, pattern in sorted(patterns, key=_SIZE):
         if count > smallest:
-            sized = len(column.present), requirement, None
+            size, postings = len(column.present), None
         else:
-            sized = _with_postings(requirement, column, filter(pattern.__contains__, candidates))
-            smallest = smallest if requirement.negated else min(smallest, sized[0])
-        (negatives if requirement.negated else positives).append(sized)
+            size, postings = column.rows_with(filter(pattern.__contains__, candidates))
+            smallest = smallest if requirement.negated else min(smallest, size)
+        (negatives if requirement.negated else positives).append((size, requirement, postings))
     positives.sort(key=lambda each: (each[2] is None, each[0]))
     return positives, negatives
 
@@ -202,15 +203,6 @@ def _without_looser_ranges(term: Term) -> list[Requirement]:
         else:
             others.append(requirement)
     return others + [requirement for _, requirement in tightest.values()]
-
-
-def _with_postings(requirement: Requirement, column: Column, values: Iterable[str]) -> _Sized:
-    size, found, postings = 0, [], column.postings
-    for value in values:
-        if value in postings:
-            found.append(posting := postings[value])
-            size += len(posting)
-    return size, requirement, found
 
 
 def _union(postings: list[BitMap]) -> BitMap:

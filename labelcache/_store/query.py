@@ -283,8 +283,7 @@ def count_by(written: str, contents: Contents, query: Query) -> dict[str, int]:
         column.failures.check(rows)
     rows = rows & column.present
     if len(rows) >= 4 * len(column.postings):
-        counts = ((value, posting.intersection_cardinality(rows)) for value, posting in column.postings.items())
-        return dict(sorted(each for each in counts if each[1]))
+        return dict(sorted(each for each in column.counts_among(rows) if each[1]))
     if isinstance(key, str):
         objects = contents.objects
         values = [objects[row].labels[key] for row in rows]

@@ -70,10 +70,14 @@ def _check_contents(table, _):
         for label, value in resource.labels.items():
             expected.setdefault(label, {}).setdefault(value, set()).add(row)
     columns = {key: column for key, column in table.index.columns.items() if isinstance(key, str)}
-    assert {key: {v: set(rows) for v, rows in column.postings.items()} for key, column in columns.items()} == expected
+    assert {key: postings_of(column) for key, column in columns.items()} == expected
     for column in [*table.index.columns.values(), *table.derived.values()]:
         if getattr(column, "_is_torn", False):  # it is mended before its next use
             continue
-        assert all(column.postings.values())
-        assert set(column.present) == set().union(*column.postings.values())
+        assert all(postings_of(column).values())
+        assert set(column.present) == set().union(*postings_of(column).values())
     assert set(table.index.rows) == set(rows.values()) == set(table.index.namespaces.present)
+
+
+def postings_of(column):
+    return {value: {rows} if isinstance(rows, int) else set(rows) for value, rows in column.postings.items()}
