@@ -5,9 +5,9 @@ import contextlib
 import random
 from collections import Counter
 from functools import partial
-from time import perf_counter, process_time
+from time import monotonic, process_time
 
-import aiohttp
+import orjson
 
 from bench.datasets import dataset
 from bench.measure import duration, percentile, typical
@@ -106,30 +106,24 @@ def fields_and_owners(report, data):
     return rows
 
 
-async def delay(server, pods, subscribers, selector):
-    """From the moment that an event's bytes reach aiohttp's buffer, to each subscriber that it concerns."""
-    arrival, delays = [0.0], []
-    feed = aiohttp.StreamReader.feed_data
-
-    def noting_arrival(*arguments):
-        arrival[0] = perf_counter()
-        return feed(*arguments)
+async def delay(server, pods, subscribers, selector, rate):
+    """From the moment that the server writes an event, to each subscriber that it concerns."""
+    versions, moments = [], []
 
     async def subscribe(number):
         async with pods.events(selector(number), initial=False) as events:
-            async for _ in events:
-                delays.append(perf_counter() - arrival[0])
+            async for event in events:
+                moments.append(monotonic())
+                versions.append(event.object.resource_version)
 
     tasks = [asyncio.create_task(subscribe(number)) for number in range(subscribers)]
-    server.control("prepare", kind="status", count=300, marker="delay")
-    aiohttp.StreamReader.feed_data = noting_arrival
-    try:
-        await asyncio.to_thread(server.control, "release", rate=50)
-        await asyncio.sleep(0.1)
-    finally:
-        aiohttp.StreamReader.feed_data = feed
-        for task in tasks:
-            task.cancel()
+    server.control("prepare", kind="status", count=6 * rate, marker="delay")
+    await asyncio.to_thread(server.control, "release", rate=rate)
+    await asyncio.sleep(0.1)
+    for task in tasks:
+        task.cancel()
+    sent_at = orjson.loads(server.control("times"))
+    delays = [moment - sent_at[version] for version, moment in zip(versions, moments, strict=True)]
     return f"p50 {duration(percentile(delays, 0.5))}, p99 {duration(percentile(delays, 0.99))}"
 
 
@@ -140,10 +134,11 @@ async def run(report):
         async with Cache(kubeconfig=server.kubeconfig) as cache:
             pods = await cache.informer("pods")
             rows += await views(report, server, pods, data)
-            for what, count, selector in (
-                ("1 subscriber", 1, lambda _: ""),
-                ("1,000 subscribers, one app each", 1000, "app=app-{}".format),
-                ("1,000 subscribers, all to everything", 1000, lambda _: ""),
+            for what, *arguments in (
+                ("1 subscriber", 1, lambda _: "", 50),
+                ("1 subscriber, to a busy watch of 300 events a second", 1, lambda _: "", 300),
+                ("1,000 subscribers, one app each", 1000, "app=app-{}".format, 50),
+                ("1,000 subscribers, all to everything", 1000, lambda _: "", 50),
             ):
-                rows.append([f"Delay from an event's arrival: {what}", await delay(server, pods, count, selector)])
+                rows.append([f"Delay from the server's sending: {what}", await delay(server, pods, *arguments)])
     report.table("Live queries", ["", "measured (target)"], rows)

@@ -10,6 +10,7 @@ import mmap
 import random
 import subprocess
 import sys
+import time
 import urllib.request
 
 import orjson
@@ -63,6 +64,7 @@ class Server:
         self.kind = orjson.loads(self.objects[0])["kind"]
         self.events = []
         self.released = 0
+        self.sent_at = {}  # by resourceVersion, on a clock that processes share
         self.listed = len(self.objects)
         self.expired = False
         self.watching = asyncio.Event()
@@ -101,6 +103,7 @@ class Server:
         while not self.expired:
             self.watching.set()
             if sent < self.released:
+                self.sent_at[LIST_VERSION + sent + 1] = time.monotonic()
                 await response.write(self.events[sent])  # one chunk an event, as from a real server
                 sent += 1
             else:
@@ -109,6 +112,8 @@ class Server:
         await response.write(b'{"type":"ERROR","object":{"kind":"Status","code":410}}\n')
 
     async def control(self, do, kind="", count="0", marker="", rate="0"):
+        if do == "times":
+            return web.json_response(self.sent_at)
         if do == "reset":
             self.events, self.released = [], 0
         elif do == "expire":
@@ -160,7 +165,8 @@ class Replay:
 
     def control(self, do, **arguments):
         query = "&".join(f"{name}={value}" for name, value in {"do": do, **arguments}.items())
-        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.url}/control?{query}").close()
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.url}/control?{query}") as answer:
+            return answer.read()
 
 
 async def main():

@@ -1,9 +1,13 @@
 import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from prometheus_client import REGISTRY, generate_latest
 
 from labelcache import SelectorError
+from labelcache._metrics import Metrics
 from tests.support.objects import pod
 
 GAUGES = ["objects", "index_keys", "index_postings", "synced", "stale", "contact_age_seconds"]
@@ -81,3 +85,37 @@ async def test_promtool_accepts_the_output_and_it_has_no_label_value(fake, cache
     assert b"labelcache_errors_total{" in text and b"confidential" not in text
     checked = subprocess.run([need("promtool"), "check", "metrics"], input=text, capture_output=True)
     assert (checked.returncode, checked.stderr) == (0, b"")
+
+
+def test_threads_and_scrapes_lose_no_observation(registry, metric):
+    meter = Metrics(registry, ("default", "pods"), dict)["list"]
+
+    def observe():
+        for number in range(12_000):
+            meter.observe(0.25, number % 12)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(3) as threads:
+            running = [threads.submit(observe) for _ in range(3)]
+            while not all(each.done() for each in running):
+                buckets = [metric("query_result_size_bucket", le=le) for le in ("10.0", "+Inf")]
+                assert buckets == sorted(buckets)
+    finally:
+        sys.setswitchinterval(interval)
+    buckets = [metric("query_result_size_bucket", le=le) for le in ("0.0", "1.0", "10.0", "100.0", "+Inf")]
+    assert buckets == [3000, 6000, 33_000, 36_000, 36_000]
+    assert (metric("query_duration_seconds_sum"), metric("query_result_size_sum")) == (9000, 3000 * 66)
+
+
+def test_observations_do_not_pile_up_without_a_scrape():
+    metrics = Metrics(None, ("default", "pods"), dict)
+    tracemalloc.start()
+    try:
+        for number in range(20_000):
+            metrics["list"].observe(number / 7, number)
+            metrics.observe("workqueue_wait_seconds", number / 7)
+        assert tracemalloc.get_traced_memory()[0] < 100_000
+    finally:
+        tracemalloc.stop()

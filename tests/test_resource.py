@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from labelcache import SelectorError, Store
+from labelcache._objects.codec import Codec, sections_of
 from tests.support.objects import pod
 
 POD = pod(
@@ -127,6 +128,29 @@ def test_storage_is_lossless(sections, labels):
     obj = sections | {"metadata": {"name": "x", "labels": labels}}
     (resource,) = Store([POD, obj]).list(fields={"metadata.name": "x"})
     assert json.dumps(resource.to_dict()) == json.dumps(obj)
+
+
+def test_objects_of_any_shape_can_be_packed_together():
+    objects = [
+        {"metadata": {"name": f"o{number}"}} | {f"%{at}": str(at) * (at % 3 * 40) for at in reversed(range(count))}
+        for number, count in enumerate((0, 3, 4, 5, 4, 6, 70, 70))
+    ]
+    store = Store(objects)
+    for obj in objects:
+        resource = store.get(obj["metadata"]["name"])
+        assert list(resource.items()) == list(obj.items())
+        store.upsert(obj | {list(obj)[-1]: {"name": resource.name, "changed": True}})
+        assert store.get(resource.name) != resource
+
+
+def test_what_is_kept_brings_on_no_collection():
+    """Each object that the collector counts brings a full collection nearer, whether it is tracked or not."""
+    sections, codec = [sections_of(POD) for _ in range(500)], Codec()
+    codec.pack(sections[:1])
+    gc.collect()
+    before = gc.get_stats()
+    kept = [codec.pack(sections) for _ in range(4)]
+    assert (gc.get_stats() == before, sum(map(len, kept))) == (True, 2000)
 
 
 class OnlyName(msgspec.Struct):

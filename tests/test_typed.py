@@ -228,6 +228,7 @@ Swapped = record(
     ("type", str, msgspec.field(default="", name="kind")), ("kind", str, msgspec.field(default="", name="sub"))
 )
 Loose = record(("share", float, 0), ("names", tuple[str, ...], []), ("_0", int | msgspec.UnsetType, msgspec.UNSET))
+Required = record(("pod_ip", str), ("port", int | None))
 AT = {"podIP": "1"}
 
 
@@ -240,6 +241,8 @@ AT = {"podIP": "1"}
         (Pair, [[AT, AT]], Pair(Address("1"), AT)),
         (Listed, [["l", AT]], Listed(Address("1"))),
         (Swapped, [{"sub": "s"}], Swapped("", "s")),
+        (Required, [{"pod_ip": "2", "port": 1}, AT | {"Port": None}], Required("1", None)),
+        (Required, [AT | {"port": 1}, AT | {"pod_ip": "2", "port": 1, "other": 1}], Required("2", 1)),
         (Loose, [{"share": 1.5, "names": ["a"], "other": 1}, {"other": 1}], Loose(0, ())),
     ],
 )
