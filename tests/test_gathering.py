@@ -3,8 +3,10 @@
 import asyncio
 
 import pytest
+import uvloop
 
 from labelcache._kube import gathering
+from labelcache.testing import FakeCluster
 from tests.support.objects import config_map
 from tests.support.waiting import eventually
 
@@ -75,3 +77,36 @@ async def test_only_a_busy_watch_is_held(rate, is_held, monkeypatch):
     moment += 0.3  # a short lull makes it a quiet watch again
     gatherer.note(1, watched)
     assert watched.marks == ([gathering._ENOUGH_BYTES, 1] if is_held else [])
+
+
+async def test_an_interrupted_release_is_repeated():
+    class Interrupted(Socket):
+        def setsockopt(self, level, option, size):
+            super().setsockopt(level, option, size)
+            if len(self.marks) == 2:
+                raise Deadline
+
+    class Deadline(Exception):
+        """As a signal's handler raises."""
+
+    watched = Interrupted()
+    gathering.Gathering().note(1000, watched)
+    await eventually(lambda: watched.marks == [gathering._ENOUGH_BYTES, 1, 1], timeout=10)
+
+
+@pytest.mark.slow
+def test_a_connection_that_is_lost_during_a_hold_on_uvloop(monkeypatch, registry, metric):
+    monkeypatch.setattr(gathering, "HOLD", 600)
+    monkeypatch.setattr(gathering, "_BACKLOG", 0.5)
+
+    async def program():
+        async with FakeCluster() as fake:
+            maps = await fake.cache(registry=registry).informer("configmaps")
+            fake.apply(config_map("first"))
+            await eventually(lambda: len(maps) == 1)
+            fake.apply(config_map("held"))
+            fake.disconnect()
+            await eventually(lambda: len(maps) == 2)
+
+    uvloop.run(program())
+    assert metric("errors_total") == metric("errors_total", reason="disconnected") > 0

@@ -229,6 +229,7 @@ Swapped = record(
 )
 Loose = record(("share", float, 0), ("names", tuple[str, ...], []), ("_0", int | msgspec.UnsetType, msgspec.UNSET))
 Required = record(("pod_ip", str), ("port", int | None))
+Alike = record(("pod_ip", str, ""), ("podip", str, ""))
 AT = {"podIP": "1"}
 
 
@@ -243,6 +244,7 @@ AT = {"podIP": "1"}
         (Swapped, [{"sub": "s"}], Swapped("", "s")),
         (Required, [{"pod_ip": "2", "port": 1}, AT | {"Port": None}], Required("1", None)),
         (Required, [AT | {"port": 1}, AT | {"pod_ip": "2", "port": 1, "other": 1}], Required("2", 1)),
+        (Alike, [{"podip": "1"}, {"podIP": "1", "pod_ip": "2"}, {"podip": "d", "podIP": "b"}], Alike("b", "d")),
         (Loose, [{"share": 1.5, "names": ["a"], "other": 1}, {"other": 1}], Loose(0, ())),
     ],
 )

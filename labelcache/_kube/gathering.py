@@ -33,14 +33,16 @@ class Gathering:
         self._backlog = 0.0
         self._noted_at = now()
         self._paused_until = -math.inf if CAN_GATHER else math.inf
-        self._held: tuple[Any, asyncio.TimerHandle] | None = None
+        self._held: tuple[Any, list[asyncio.TimerHandle]] | None = None
 
     def note(self, events: int, watched: Any) -> None:
         """After a batch. `watched` is the watch's socket, if there is more to come."""
         before, self._noted_at = self._noted_at, now()
         self._backlog = min(max(0, self._backlog - (self._noted_at - before) * _BUSY_RATE) + events, 2 * _BACKLOG)
         if self._backlog > _BACKLOG and watched and not self._held and self._noted_at > self._paused_until:
-            self._held = watched, asyncio.get_running_loop().call_later(HOLD, self.release)
+            later = asyncio.get_running_loop().call_later
+            # Nothing would repeat the first if Ctrl-C or a signal's timeout landed in it.
+            self._held = watched, [later(HOLD, self.release), later(2 * HOLD, self.release)]
             _wake_at(watched, _ENOUGH_BYTES)
 
     def pause(self) -> None:
@@ -50,12 +52,13 @@ class Gathering:
 
     def release(self) -> None:
         if self._held:
-            watched, timer = self._held
+            watched, timers = self._held
             _wake_at(watched, 1)
-            timer.cancel()
             self._held = None
+            for timer in timers:
+                timer.cancel()
 
 
 def _wake_at(watched: Any, size: int) -> None:
-    with suppress(OSError):  # it has been closed
+    with suppress(OSError, ValueError):  # it has been closed. uvloop raises the second
         watched.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)

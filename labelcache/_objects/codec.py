@@ -85,14 +85,16 @@ class Codec:
                 identity.labels = _NO_LABELS
                 layouts.append(_STUB)
                 continue
-            if names != (names := tuple(sections)):
+            if tuple(sections) != names:
+                names = tuple(sections)
                 layout = layout_of(names, stamp, self.metadata_only)  # a server may send whole objects all the same
             layouts.append(layout)
             texts += map(sections.__getitem__, layout.stored)
         packed = self._compression.pack(texts)
         resources, start = [], 0
         for identity, (places, stored) in zip(identities, layouts, strict=True):
-            own: list[Any] = packed[start : (start := start + len(stored))]
+            own: list[Any] = packed[start : start + len(stored)]
+            start += len(stored)
             if len(own) > len(SLOTS):
                 own[len(SLOTS) :] = [tuple(own[len(SLOTS) :])]
             resources.append(self._resource(identity, places, own))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import struct
 from functools import cache
 from typing import Any
@@ -14,7 +13,8 @@ from msgspec import Raw
 _PARAMETERS = zstandard.ZstdCompressionParameters.from_level(-3, hash_log=14, min_match=7)
 _WORTH_COMPRESSING = 64
 # A batch lets go of the GIL only once, and a busy thread keeps it for 5 ms each time. Not every build has batches.
-_WORTH_A_BATCH = 16 if "multi_compress_to_buffer" in zstandard.backend_features else math.inf
+_HAS_BATCHES = "multi_compress_to_buffer" in zstandard.backend_features
+_WORTH_A_BATCH = 16
 _DICTIONARY_BYTES = 32 * 1024
 _FRAME_START = zstandard.FRAME_HEADER[0]  # no JSON text starts with this byte
 _END_OF_HEADER = struct.pack("<3I", 1, 4, 8)  # the first offsets to repeat; see RFC 8878, section 5
@@ -55,7 +55,7 @@ class Compression:
             compressor: Any = self._compressors.pop()
         except IndexError:
             compressor = zstandard.ZstdCompressor(dict_data=self._dictionaries[0], compression_params=_PARAMETERS)
-        if len(sections) < _WORTH_A_BATCH:
+        if len(sections) < _WORTH_A_BATCH or not _HAS_BATCHES:
             # Copied, because what compress() returns keeps an allocation as large as its input.
             frames = [bytes(memoryview(compressor.compress(section))) for section in sections]
         else:
@@ -68,7 +68,7 @@ def _dictionary_for(sample: list[Raw]) -> zstandard.ZstdCompressionDict:
     """Objects of one kind are much alike, so the first ones seen are the dictionary for all."""
     content = b"".join(memoryview(section)[: _DICTIONARY_BYTES // 4] for section in sample[:16])
     dictionary = zstandard.ZstdCompressionDict(_header() + content[:_DICTIONARY_BYTES], zstandard.DICT_TYPE_FULLDICT)
-    if math.inf > _WORTH_A_BATCH:  # each batch would prepare it again. The cffi backend, which has none, fails here
+    if _HAS_BATCHES:  # each batch would prepare it again. The cffi backend, which has none, fails here
         dictionary.precompute_compress(compression_params=_PARAMETERS)
     zstandard.ZstdDecompressor(dictionary)  # prepares it for reading, which two threads must not do at once
     return dictionary

@@ -2,7 +2,8 @@
 
 A field `pod_ip` takes `podIP`, and msgspec has to be told such spellings. So an object with a key that has not been
 seen before is opened level by level, which notes each key. The rest go straight into Structs that are made from those
-notes and refuse any other key. Either way, `msgspec.convert` then checks the values and builds the caller's types.
+notes, and refuse any other key that could matter. Either way, `msgspec.convert` then checks the values and builds the
+caller's types.
 """
 
 from __future__ import annotations
@@ -110,6 +111,8 @@ class _Place:
         names = [each.name for each in shape.fields]
         if any(each.encode_name != each.name and each.encode_name in names for each in shape.fields):
             return None  # `convert` would take one field for the other
+        if len({squashed(each.encode_name) for each in shape.fields}) < len(names):
+            return None  # which key such a field takes depends on what other keys there are
         if _needs_no_notes(shape) and all(name == key for name, key in self._spellings.items()):
             return shape.cls | None
         fields: list[Any] = []

@@ -217,6 +217,7 @@ def as_model(resource: Resource, target: Any, build: Callable[[bytes], Any], wit
         return build(_encode(sections))
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         refusal = misfit(resource.key, target, error)
+    resource.to_dict()  # if a part cannot be decoded at all, this says which
     raise refusal  # outside the handler, so that no traceback shows a message that quotes a value
 
 

@@ -47,9 +47,10 @@ class Front:
 
     def disconnect(self) -> None:
         while self._watches:
-            if transport := self._watches.pop():
-                with suppress(OSError):  # or a child that the test has forked would keep it open
-                    transport.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
+            if (transport := self._watches.pop()) and not transport.is_closing():
+                # Or a child that the test has forked would keep it open. uvloop allows this only on a copy.
+                with suppress(OSError), transport.get_extra_info("socket").dup() as copy:
+                    copy.shutdown(socket.SHUT_RDWR)
                 transport.abort()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
