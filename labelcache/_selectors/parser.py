@@ -12,6 +12,7 @@ Space, tab, CR and LF may stand between any two tokens. A missing value is the e
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import NoReturn
 
 from labelcache._errors import SelectorError, quoted
@@ -25,6 +26,9 @@ from labelcache._selectors.requirement import (
 )
 
 MAX_LENGTH = 1_000_000
+
+_LONGEST_KEY = 253 + 1 + 63
+_is_key = lru_cache(maxsize=512)(is_label_key)  # a program's selectors have many values, but few keys
 
 _SPACE = " \t\r\n"
 _GAP = f"[{_SPACE}]*+"
@@ -49,7 +53,7 @@ def parse_labels(text: str) -> Term:
     at = 0
     while match := _match_requirement(text, at):
         bang, key, operator, value, membership, _, _, comma = match.groups()
-        if not is_label_key(key):
+        if len(key) > _LONGEST_KEY or not _is_key(key):
             problem = f"{quoted(key)} is not a label key ({KEY_RULE})" if key else "expected a label key"
             _fail(text, match.start("key"), problem)
         if not (operator or membership):
@@ -76,15 +80,16 @@ def parse_labels(text: str) -> Term:
 
 
 def _members(match: re.Match[str]) -> list[str]:
-    text = match.string
-    if match["members"] is None:
+    text, members = match.string, match["members"]
+    if members is None:
         _fail(text, match.start("comma") if match["comma"] else match.end(), "expected '('")
-    pieces = match["members"].split(",")
-    values = [piece.strip(_SPACE) for piece in pieces]
+    values = members.split(",")
     if not all(map(is_label_value, values)):
-        bad = next(at for at, value in enumerate(values) if not is_label_value(value))
-        offset = sum(map(len, pieces[:bad])) + bad + pieces[bad].index(values[bad])
-        _bad_value(text, match.start("members") + offset, values[bad])
+        pieces, values = values, [piece.strip(_SPACE) for piece in values]
+        for at, value in enumerate(values):
+            if not is_label_value(value):
+                offset = sum(map(len, pieces[:at])) + at + pieces[at].index(value)
+                _bad_value(text, match.start("members") + offset, value)
     if not match["close"]:
         _fail(text, match.end("members"), "expected ')'")
     if not values[-1]:

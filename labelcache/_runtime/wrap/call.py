@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from labelcache._store.query import Query
@@ -28,9 +29,8 @@ class Call(NamedTuple):
         is_plain: bool,
     ) -> Call | None:
         """None if it is not about a resource. It `is_plain` if it wants only the decoded answer, as the usual user."""
-        root, *parts = (
-            str((parameters or {}).get(part[1:-1], part)) for part in template.partition("#")[0].strip("/").split("/")
-        )
+        parameters = parameters or {}
+        root, *parts = [str(parameters.get(name, part)) if name else part for part, name in _parts_of(template)]
         parts = ["", *parts] if root == "api" else parts
         if root not in ("api", "apis") or len(parts) < 3:
             return None
@@ -51,3 +51,11 @@ class Call(NamedTuple):
             asked = Query(arguments.get("labelSelector", ""), namespace, arguments.get("fieldSelector") or None)
         is_write = method in ("POST", "PUT", "PATCH", "DELETE") and "dryRun" not in arguments
         return cls(group, version, namespace, parts[0], is_write, asked)
+
+
+@lru_cache(maxsize=256)
+def _parts_of(template: str) -> list[tuple[str, str]]:
+    """Each part of a path, and the name of the parameter that goes there, if one does."""
+    return [
+        (part, part[1:-1] if part.startswith("{") else "") for part in template.partition("#")[0].strip("/").split("/")
+    ]
