@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable
 
 from pyroaring import BitMap
 
@@ -86,9 +86,10 @@ class Contents:
         """The objects in these rows, in the server's order."""
         while (found := self._order.sorted(rows)) is None:
             self._order = self._order.ranked_again()
-        return found
+        return [*found]
 
-    def sorted_rows(self, rows: BitMap) -> list[int]:
+    def sorted_rows(self, rows: BitMap) -> Iterable[int]:
+        """Go through them before anything changes."""
         while (found := self._order.sorted_rows(rows)) is None:
             self._order = self._order.ranked_again()
         return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from operator import attrgetter
 from typing import TypeVar
@@ -67,18 +67,18 @@ class Order:
             self._ranked_rows.remove(row)
             self._occupied[self._ranks[row]] = 0
 
-    def sorted(self, rows: BitMap) -> list[Resource] | None:
+    def sorted(self, rows: BitMap) -> Iterable[Resource] | None:
         """The objects in these rows, or None if it is time to ask `ranked_again()` instead."""
         return self._arranged(rows, self._objects, self._ranked, _KEY)
 
-    def sorted_rows(self, rows: BitMap) -> list[int] | None:
+    def sorted_rows(self, rows: BitMap) -> Iterable[int] | None:
         """The same, but the rows themselves."""
         objects = self._objects
         return self._arranged(rows, range(len(objects)), self._rows, lambda row: objects[row].key)
 
     def _arranged(
         self, rows: BitMap, by_row: Sequence[T], by_rank: Sequence[T], key: Callable[[T], str]
-    ) -> list[T] | None:
+    ) -> Iterable[T] | None:
         if len(rows) <= _FEW:
             return sorted([by_row[row] for row in rows], key=key)
         if not rows.intersect(self._unranked):
@@ -87,13 +87,15 @@ class Order:
         self._merged += len(unranked)
         if self._merged * 8 > len(by_row):
             return None
-        return _merge(self._by_rank(rows - unranked, by_rank), sorted([by_row[row] for row in unranked], key=key), key)
+        return _merge(
+            [*self._by_rank(rows - unranked, by_rank)], sorted([by_row[row] for row in unranked], key=key), key
+        )
 
     def ranked_again(self) -> Order:
         """A new Order, so that a read which is interrupted here leaves this one whole."""
         return Order(self._objects, [*sorted(self._ranked_rows, key=self._ranks.__getitem__), *self._unranked])
 
-    def _by_rank(self, rows: BitMap, ranked: Sequence[T]) -> list[T]:
+    def _by_rank(self, rows: BitMap, ranked: Sequence[T]) -> Iterable[T]:
         ranks = self._ranks
         if len(rows) * 10 < len(ranked):
             return [ranked[rank] for rank in sorted([ranks[row] for row in rows])]
@@ -101,7 +103,7 @@ class Order:
         wanted, mark = (self._occupied.copy(), 0) if most else (bytearray(len(ranked)), 1)
         for row in (self._ranked_rows - rows if most else rows).to_array():
             wanted[ranks[row]] = mark
-        return list(compress(ranked, wanted))
+        return compress(ranked, wanted)
 
 
 def _merge(many: list[T], few: list[T], key: Callable[[T], str]) -> list[T]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import weakref
-from operator import itemgetter
 from typing import Any, Generic, TypeVar, cast
 
 from pyroaring import BitMap
@@ -46,9 +45,9 @@ class _Decoded(Generic[T]):
     def list(self, contents: Contents, asked: Query) -> builtins.list[T]:
         rows = query.select(contents, asked)
         if missing := rows - self._rows:
-            self._decode(contents, contents.sorted_rows(missing))  # so that they lie in memory as they will be read
-        ordered, values = contents.sorted_rows(rows), self._values
-        return builtins.list(itemgetter(*ordered)(values)) if len(ordered) > 1 else [values[row] for row in ordered]
+            self._decode(contents, [*contents.sorted_rows(missing)])  # so that they lie in memory in that order
+        values = self._values
+        return [values[row] for row in contents.sorted_rows(rows)]
 
     def get(self, contents: Contents, asked: ByName) -> T | None:
         if (found := query.get(contents, asked)) is None or (row := contents.row_of(found.key)) is None:
