@@ -19,7 +19,7 @@ HOLD = 0.02  # seconds that an event may wait
 
 _BUSY_RATE = 150  # events a second. At fewer, there is too little to save
 _BACKLOG = 20  # events beyond that rate before a watch counts as busy
-_ENOUGH_BYTES = 64 * 1024  # a burst is not held at all
+_ENOUGH_BYTES = 64 * 1024  # this much wakes the reader at once, so a burst is not slowed
 _PAUSE_FOR_A_WRITE = 1.0  # seconds
 
 # Elsewhere, a socket may not wake its reader when its low-water mark is lowered again.
