@@ -192,7 +192,7 @@ class Resource(msgspec.Struct, Mapping[str, Any], metaclass=_MappingStruct, froz
 def find_values(resource: Resource, steps: Steps, decode: Callable[[Any], Any] = _decode) -> list[Any]:
     """Every value at a path."""
     section = str(steps[0])
-    if section not in resource._places and section not in resource:  # the second raises if it is not cached
+    if section not in resource:
         return []
     text = resource._codec.unpack(resource._places[section](resource))
     if section == "metadata" and len(steps) > 1 and steps[1] not in ("managedFields", ...):

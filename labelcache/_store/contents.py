@@ -8,21 +8,10 @@ from pyroaring import BitMap
 
 from labelcache._objects.resource import Resource, have_same_labels, plain_labels
 from labelcache._selectors.fields import values_of
-from labelcache._selectors.requirement import (
-    NAME,
-    NAMESPACE,
-    Custom,
-    Key,
-    Term,
-    Terms,
-    keys_beyond_labels,
-)
+from labelcache._selectors.requirement import NAME, NAMESPACE, Custom, Key, Term, Terms, keys_beyond_labels
 from labelcache._store import planner
 from labelcache._store.columns import DerivedColumns
-from labelcache._store.derived import (
-    DerivedColumn,
-    Failures,
-)
+from labelcache._store.derived import DerivedColumn, Failures
 from labelcache._store.index import Column, Index
 from labelcache._store.order import Order
 from labelcache._store.reverse import Report, SelectorIndex

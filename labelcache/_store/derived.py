@@ -42,8 +42,9 @@ class Failures(dict[int, tuple[str, BaseException]]):
         self.rows.add(row)
 
     def forget(self, row: int) -> None:
-        self.rows.discard(row)
-        self.pop(row, None)
+        if self:
+            self.rows.discard(row)
+            self.pop(row, None)
 
     def check(self, among: BitMap | None = None) -> None:
         if self and (rows := self.rows if among is None else self.rows & among):
@@ -124,8 +125,7 @@ class DerivedColumn(Column):
         except BaseException as error:
             self.failures.record(row, resource, error)
             return None
-        if self.failures:
-            self.failures.forget(row)
+        self.failures.forget(row)
         return tuple(dict.fromkeys(values)) if len(values) > 1 else values
 
     def _mend(self) -> None:
